@@ -13,6 +13,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -84,6 +86,11 @@ func New(name string, opts ...Option) (*Guard, error) {
 	}
 	if err != nil {
 		return nil, fmt.Errorf("millguard: guard %q: %w", name, err)
+	}
+	for _, k := range append(slices.Collect(maps.Values(cfg.types)), cfg.kind) {
+		for _, warning := range k.schema.Warnings() {
+			g.engine.Logger.Warn("millguard: a part of the schema checks nothing", "guard", name, "detail", warning)
+		}
 	}
 	return g, nil
 }

@@ -29,7 +29,7 @@ type valueSet struct {
 	containers bool
 }
 
-func newAssertions(s *jsonschema.Schema, lax bool) assertions {
+func newAssertions(s *jsonschema.Schema, lax, nullable bool) assertions {
 	a := assertions{never: s.Always != nil && !*s.Always, types: s.Types, unique: s.UniqueItems}
 	if s.Constant != nil {
 		a.choices = append(a.choices, newValueSet(constRule, s.Constant))
@@ -37,11 +37,14 @@ func newAssertions(s *jsonschema.Schema, lax bool) assertions {
 	if s.Enum != nil {
 		a.choices = append(a.choices, newValueSet("enum: must be one of ", s.Enum))
 	}
-	if s.Pattern != nil {
-		a.pattern = &pattern{Regexp: s.Pattern}
+	if lax {
+		return a
 	}
-	if !lax {
-		a.format = formatOf(s.Format)
+	if f := formatOf(s.Format); f != nil && f.text != nil {
+		a.format = f
+	}
+	if nullable && len(a.types) > 0 && !slices.Contains(a.types, "null") {
+		a.types = slices.Concat(a.types, []string{"null"})
 	}
 	return a
 }
@@ -61,6 +64,36 @@ func newValueSet(rule string, values []any) valueSet {
 	return set
 }
 
+func (set *valueSet) has(m *meter, value any) bool {
+	return (set.containers || !isContainer(value)) && set.keys[string(m.key(value))]
+}
+
+// lists reports whether const and enum allow the value that has this key.
+func (a *assertions) lists(key []byte) bool {
+	for i := range a.choices {
+		if !a.choices[i].keys[string(key)] {
+			return false
+		}
+	}
+	return true
+}
+
+func (a *assertions) matchesPattern(m *meter, text string) bool {
+	return a.pattern == nil || a.pattern.matches(m, text)
+}
+
+func (a *assertions) hasFormat(m *meter, text string) bool {
+	if a.format == nil {
+		return true
+	}
+	m.spend(a.format.cost(text))
+	return a.format.text(text)
+}
+
+func (a *assertions) boundsNumbers() bool { return a.format != nil && a.format.number != nil }
+
+func (a *assertions) fitsFormat(d decimal) bool { return !a.boundsNumbers() || a.format.number(d) }
+
 // broken returns the first rule that value breaks, or "". The text holds nothing of value.
 func (a *assertions) broken(m *meter, value any) string {
 	if a.never {
@@ -70,21 +103,21 @@ func (a *assertions) broken(m *meter, value any) string {
 		return typeRule + strings.Join(a.types, " or ") + ", not " + typeOf(value)
 	}
 	for _, set := range a.choices {
-		if isContainer(value) && !set.containers || !set.keys[string(m.key(value))] {
+		if !set.has(m, value) {
 			return set.rule
 		}
 	}
 	switch value := value.(type) {
 	case string:
-		if a.pattern != nil {
-			if m.spend(a.pattern.cost(value)); !a.pattern.MatchString(value) {
-				return "pattern: must match " + a.pattern.String()
-			}
+		if !a.matchesPattern(m, value) {
+			return "pattern: must match " + a.pattern.written
 		}
-		if a.format != nil {
-			if m.spend(a.format.cost(value)); !a.format.valid(value) {
-				return "format: must be a valid " + a.format.name
-			}
+		if !a.hasFormat(m, value) {
+			return formatRule + a.format.name
+		}
+	case json.Number:
+		if a.boundsNumbers() && !a.fitsFormat(toDecimal(string(value))) {
+			return formatRule + a.format.name
 		}
 	case []any:
 		if a.unique {
@@ -95,9 +128,10 @@ func (a *assertions) broken(m *meter, value any) string {
 }
 
 const (
-	neverRule = "no value is allowed here"
-	typeRule  = "type: must be "
-	constRule = "const: must be "
+	neverRule  = "no value is allowed here"
+	typeRule   = "type: must be "
+	constRule  = "const: must be "
+	formatRule = "format: must be a valid "
 )
 
 func (a *assertions) allowsTypeOf(value any) bool {
@@ -154,28 +188,23 @@ func (m *meter) key(value any) []byte {
 
 // appendKey appends bytes that are the same for two values exactly when JSON Schema calls them equal.
 func appendKey(key []byte, value any) []byte {
-	sized := func(kind byte, size int) []byte { return binary.AppendUvarint(append(key, kind), uint64(size)) }
 	switch value := value.(type) {
 	case map[string]any:
-		key = sized('{', len(value))
+		key = appendSize(key, '{', len(value))
 		for _, name := range sortedNames(value) {
-			key = appendKey(append(sized('"', len(name)), name...), value[name])
+			key = appendKey(appendTextKey(key, name), value[name])
 		}
 		return key
 	case []any:
-		key = sized('[', len(value))
+		key = appendSize(key, '[', len(value))
 		for _, item := range value {
 			key = appendKey(key, item)
 		}
 		return key
 	case string:
-		return append(sized('"', len(value)), value...)
+		return appendTextKey(key, value)
 	case json.Number:
-		d, sign := toDecimal(string(value)), byte('+')
-		if d.negative {
-			sign = '-'
-		}
-		return binary.AppendVarint(append(sized(sign, len(d.digits)), d.digits...), int64(d.exponent))
+		return appendNumberKey(key, toDecimal(string(value)))
 	case bool:
 		if value {
 			return append(key, 't')
@@ -183,4 +212,20 @@ func appendKey(key []byte, value any) []byte {
 		return append(key, 'f')
 	}
 	return append(key, 'n')
+}
+
+func appendSize(key []byte, kind byte, size int) []byte {
+	return binary.AppendUvarint(append(key, kind), uint64(size))
+}
+
+func appendTextKey(key []byte, text string) []byte {
+	return append(appendSize(key, '"', len(text)), text...)
+}
+
+func appendNumberKey(key []byte, d decimal) []byte {
+	sign := byte('+')
+	if d.negative {
+		sign = '-'
+	}
+	return binary.AppendVarint(append(appendSize(key, sign, len(d.digits)), d.digits...), int64(d.exponent))
 }

@@ -4,8 +4,11 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"runtime"
+	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/santhosh-tekuri/jsonschema/v5"
@@ -73,7 +76,13 @@ func hostilePayloads() []hostile {
 
 func TestHostilePayloadsGetAnAnswerOrRunOutOfBudget(t *testing.T) {
 	for _, h := range hostilePayloads() {
-		expect(t, h.name, mustCompile(t, h.schema).Validate([]byte(h.payload)), h.want)
+		s := mustCompile(t, h.schema)
+		expect(t, h.name, s.ValidateByLibrary([]byte(h.payload)), h.want)
+		// The single pass applies a subschema to a value once, however many ways lead there.
+		valid := slices.Contains([]string{"two branches under not", "repeated format", "repeated length", "repeated unique", "meta-schema"}, h.name)
+		if decided := s.Decides([]byte(h.payload)); decided != (valid || h.want == "ok") {
+			t.Errorf("%s: decided in one pass: %t", h.name, decided)
+		}
 	}
 }
 
@@ -97,17 +106,17 @@ func TestTheBudgetIsCountedNotTimed(t *testing.T) {
 	const src = `{"anyOf":[{"additionalProperties":{"$ref":"#"}},{"patternProperties":{"a":{"$ref":"#"},"b":false}}]}`
 	payload := []byte(strings.Repeat(`{"b":1,"c":2,"a":`, 6) + "1" + strings.Repeat("}", 6))
 	least := 1
-	for mustCompile(t, src, schema.WithWorkBudget(least)).Validate(payload) != nil {
+	for mustCompile(t, src, schema.WithWorkBudget(least)).ValidateByLibrary(payload) != nil {
 		if least++; least > 200 {
 			t.Fatal("no budget is enough")
 		}
 	}
 	enough, short := mustCompile(t, src, schema.WithWorkBudget(least)), mustCompile(t, src, schema.WithWorkBudget(least-1))
 	for range 20 {
-		expect(t, "enough", enough.Validate(payload), "ok")
-		expect(t, "short", short.Validate(payload), overBudget)
+		expect(t, "enough", enough.ValidateByLibrary(payload), "ok")
+		expect(t, "short", short.ValidateByLibrary(payload), overBudget)
 	}
-	expect(t, "longer payload", short.Validate(append(payload, strings.Repeat(" ", 10_000)...)), "ok")
+	expect(t, "longer payload", short.ValidateByLibrary(append(payload, strings.Repeat(" ", 10_000)...)), "ok")
 }
 
 const orderSchema = `{"type":"object","additionalProperties":false,"required":["id","email","currency","items"],"properties":{
@@ -180,11 +189,45 @@ func BenchmarkHostile(b *testing.B) {
 			s, payload := mustCompile(b, h.schema), []byte(h.payload)
 			b.ReportAllocs()
 			for b.Loop() {
-				if err := s.Validate(payload); (err == nil) != (h.want == "ok") {
+				if err := s.Validate(payload); err != nil && h.want == "ok" {
 					b.Fatal(err)
 				}
 			}
 			b.ReportMetric(float64(len(payload)), "payload-bytes")
+		})
+	}
+}
+
+func TestTheSinglePassHasABudgetToo(t *testing.T) {
+	const src = `{"pattern":"[a-z]{1000}@|a$"}`
+	payload := []byte(`"` + strings.Repeat("a", 3000) + `"`)
+	expect(t, "default", mustCompile(t, src).Validate(payload), overBudget)
+	if !mustCompile(t, src, schema.WithWorkBudget(1000)).Decides(payload) {
+		t.Error("it is not valid with a greater budget")
+	}
+}
+
+// An op is 64 payloads at once. It reports the most memory that the process has had from the system.
+func BenchmarkManyLargePayloadsAtOnce(b *testing.B) {
+	const src = `{"items":{"items":{"type":"object","properties":{"a":{"type":"integer"}}}}}`
+	for _, c := range []struct{ name, item string }{{"valid", `{"a":1}`}, {"invalid", `{"a":""}`}, {"invalid numbers", `1`}} {
+		b.Run(c.name, func(b *testing.B) {
+			s, row := mustCompile(b, src), copies(5000, c.item)
+			payload := copies(1_000_000/len(row), row)
+			for b.Loop() {
+				var wg sync.WaitGroup
+				for range 64 {
+					wg.Go(func() {
+						if err := s.Validate([]byte(payload)); (err == nil) != (c.name == "valid") {
+							b.Error(err)
+						}
+					})
+				}
+				wg.Wait()
+			}
+			var stats runtime.MemStats
+			runtime.ReadMemStats(&stats)
+			b.ReportMetric(float64(stats.Sys>>20), "peak-MiB")
 		})
 	}
 }

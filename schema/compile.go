@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -23,30 +22,39 @@ type compileError struct {
 func (e *compileError) Error() string { return e.text }
 func (e *compileError) Unwrap() error { return e.cause }
 
-func compile(fsys fs.FS, name string, src []byte, opts []Option) (*Schema, error) {
+// compile makes a Schema of src, or of the fragment in it.
+func compile(fsys fs.FS, name, fragment string, src []byte, opts []Option) (*Schema, error) {
 	cfg, err := newConfig(opts)
 	if err != nil {
 		return nil, fmt.Errorf("schema: %w", err)
 	}
-	root, err := parseSource(name, src)
+	root := &document{url: localURL(name)}
+	if root.value, err = parseSource(name, src); err == nil && root.apiDraft() != nil && fragment == "" && !cfg.lax {
+		err = errors.New("it describes an API; name one of its schemas, as in FILE#/components/schemas/Order")
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", strings.TrimSpace("schema "+name), err)
 	}
-	l := &loader{mounts: cfg.mounts, documents: []*document{{url: localURL(name), value: root}}}
-	if fsys != nil {
-		l.mountRoot(fsys, name, root)
+	if !cfg.draftNamed {
+		cfg.draft = cmp.Or(root.apiDraft(), cfg.draft)
 	}
-	g, err := compileGraph(cfg, l)
+	l := &loader{config: cfg, documents: []*document{root}, patterns: patterns{}, standIns: map[string]string{}}
+	if fsys != nil {
+		l.mountRoot(fsys, name, root.value)
+	}
+	g, warnings, err := l.compileGraph(fragment)
+	// Only the library knows which places count, and it has no type for this error.
+	if err != nil && strings.HasSuffix(err.Error(), "have same canonical-uri") {
+		l.separateIDs = true
+		g, warnings, err = l.compileGraph(fragment)
+	}
 	if err != nil {
 		return nil, l.reword(err)
 	}
-	s := &Schema{
-		graph:        g,
-		names:        newNameIndex(g),
-		limits:       cfg.limits,
-		stepsPerByte: cfg.stepsPerByte,
-		engines:      &sync.Pool{New: func() any { return newEngine(g) }},
-	}
+	g.tagBranches()
+	s := &Schema{graph: g, names: newNameIndex(g), limits: cfg.limits, stepsPerByte: cfg.stepsPerByte, warnings: warnings}
+	s.program = compileProgram(g)
+	s.engines, s.passes = &sync.Pool{New: func() any { return newEngine(s) }}, &sync.Pool{New: func() any { return newPass(s) }}
 	if cfg.lint {
 		if err := lintError(s.Lint()); err != nil {
 			return nil, err
@@ -55,28 +63,28 @@ func compile(fsys fs.FS, name string, src []byte, opts []Option) (*Schema, error
 	return s, nil
 }
 
-func compileGraph(cfg *config, l *loader) (g *graph, err error) {
+func (l *loader) compileGraph(fragment string) (g *graph, warnings []string, err error) {
 	// The library trusts its meta-schemas to have checked every keyword's type, and they miss a few.
 	defer func() {
 		if r := recover(); r != nil {
-			err = cmp.Or(l.checkPatterns(), fmt.Errorf("a keyword has a value of the wrong kind: %v", r))
+			err = fmt.Errorf("a keyword has a value of the wrong kind: %v", r)
 		}
 	}()
-	k := newLinker(cfg.lax)
+	k := newLinker(l)
 	compiler := jsonschema.NewCompiler()
-	compiler.Draft = cfg.draft
+	compiler.Draft = l.draft
 	compiler.LoadURL = l.open
 	compiler.RegisterExtension(originExtension, nil, k)
-	root, err := compiler.Compile(l.documents[0].url)
+	root, err := compiler.Compile(l.documents[0].url + "#" + fragment)
 	if err != nil {
-		return nil, cmp.Or(l.checkPatterns(), err)
+		return nil, nil, err
 	}
 	if g, err = k.link(root); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	starts, err := l.index(compiler)
+	starts, err := l.index(compiler, fragment)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	// A $ref can make a schema of a value that no keyword leads to.
 	for _, n := range g.nodes {
@@ -84,26 +92,8 @@ func compileGraph(cfg *config, l *loader) (g *graph, err error) {
 		at, _ := l.written(n.source)
 		n.location = localNames.Replace(cmp.Or(at, n.source.Location))
 	}
-	return g, l.checkKeywords(starts, cfg.lax)
-}
-
-// checkPatterns says what is wrong with a pattern, where the library only says that something is.
-func (l *loader) checkPatterns() error {
-	for _, doc := range l.documents {
-		for at, object := range subschemas(doc.url+"#", doc.value, nil) {
-			patterns := sortedNames(object["patternProperties"])
-			if pattern, ok := object["pattern"].(string); ok {
-				patterns = append(patterns, pattern)
-			}
-			for _, pattern := range patterns {
-				if _, err := regexp.Compile(pattern); err != nil {
-					return fmt.Errorf("%s: the pattern `%s` is not RE2, which has no lookahead, lookbehind or backreference: %w",
-						at, pattern, err)
-				}
-			}
-		}
-	}
-	return nil
+	warnings, err = l.checkKeywords(starts)
+	return g, warnings, err
 }
 
 func (l *loader) reword(err error) error {

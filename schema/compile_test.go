@@ -51,7 +51,7 @@ func TestABrokenSchemaIsAnErrorThatNamesTheCause(t *testing.T) {
 	}
 	laughs = strings.Replace(laughs, "[a,", "["+strings.Repeat("a", 1000)+",", 1)
 	for src, want := range map[string]string{
-		`{"items":{"pattern":"^(?=a)"}}`:     "#/items: the pattern `^(?=a)` is not RE2",
+		`{"items":{"pattern":"^(?=a)"}}`:     "#/items: the pattern `^(?=a)`: lookahead",
 		`{"patternProperties":{"(?!a)":{}}}`: "the pattern `(?!a)`",
 		`{"items":{"type":"strng"}}`:         "#/items/type: not valid JSON Schema",
 		`{"regexProperties":1}`:              "wrong kind",

@@ -225,7 +225,7 @@ func (w *fitter) structMembers(to *target, custom bool) *fault {
 			return &fault{reason: verdict.Ambiguous, rule: rule}
 		}
 		if err := w.decoder.SkipValue(); err != nil {
-			return w.explain(err).inMember(hidden)
+			return w.explain(err).inUndeclared(name)
 		}
 	}
 }
@@ -240,22 +240,23 @@ func (w *fitter) mapMembers(key reflect.Type, elem *target, custom bool) *fault 
 		if f != nil || token.Kind() == '}' {
 			return f
 		}
+		name := token.String()
 		// Two names that give one key would be merged, like a repeated name.
 		switch {
 		case parsedKeys != nil:
 			parsed := reflect.New(key)
-			if parsed.Interface().(encoding.TextUnmarshaler).UnmarshalText([]byte(token.String())) != nil {
+			if parsed.Interface().(encoding.TextUnmarshaler).UnmarshalText([]byte(name)) != nil {
 				break // encoding/json reports it.
 			}
 			if parsedKeys[parsed.Elem().Interface()] {
 				return &fault{reason: verdict.Ambiguous, rule: "two member names give the same key of a Go map"}
 			}
 			parsedKeys[parsed.Elem().Interface()] = true
-		case !custom && isInteger(key.Kind()) && !fitsInteger(token.String(), key):
+		case !custom && isInteger(key.Kind()) && !fitsInteger(name, key):
 			return misfit("a member name", targetOf(key))
 		}
 		if f := w.value(elem, mode{custom: custom}); f != nil {
-			return f.inMember(hidden)
+			return f.inUndeclared(name)
 		}
 	}
 }

@@ -10,8 +10,8 @@ import (
 // gives an extension no state of the call, so an engine serves one call at a time.
 type engine struct {
 	meter
-	graph *graph
-	root  *jsonschema.Schema
+	*Schema
+	copies []jsonschema.Schema // by node
 }
 
 // extension is a function that the library calls after a schema's own keywords and subschemas.
@@ -33,10 +33,10 @@ func (x extension) asSchema() *jsonschema.Schema {
 	}
 }
 
-func newEngine(g *graph) *engine {
-	e := &engine{graph: g}
-	copies := make([]jsonschema.Schema, len(g.nodes))
-	for _, n := range g.nodes {
+func newEngine(of *Schema) *engine {
+	copies := make([]jsonschema.Schema, len(of.graph.nodes))
+	e := &engine{Schema: of, copies: copies}
+	for _, n := range of.graph.nodes {
 		s := n.applied
 		s.Location = strconv.Itoa(n.index) // An error of the library then says which node it is from.
 		s.Extensions = e.visit(n).asMap()
@@ -44,6 +44,9 @@ func newEngine(g *graph) *engine {
 		rewire(&s, func(edge, *jsonschema.Schema) *jsonschema.Schema {
 			out := n.edges[next]
 			next++
+			if out.tag != nil {
+				return e.unlessRuledOut(out, &copies[out.to.index]).asSchema()
+			}
 			return e.cross(out, &copies[out.to.index])
 		})
 		if len(s.PatternProperties) > 0 {
@@ -51,8 +54,20 @@ func newEngine(g *graph) *engine {
 		}
 		copies[n.index] = s
 	}
-	e.root = &copies[g.root.index]
 	return e
+}
+
+// check parses text, and holds it to the names and the rules of n.
+func (e *engine) check(n *node, text []byte) *fault {
+	p := parser{limits: e.limits, names: e.names}
+	value, f := p.parse(text)
+	if f == nil && p.sawLookalike {
+		f = e.names.findLookalike(&e.meter, value, []*node{n}, nil)
+	}
+	if f != nil {
+		return f
+	}
+	return e.validate(&e.copies[n.index], value)
 }
 
 // visit pays for what the library has just done at n, and evaluates the rest. Paying afterwards is safe because that
@@ -63,11 +78,27 @@ func (e *engine) visit(n *node) extension {
 		e.spend(cost.of(value))
 		if rule := n.assertions.broken(&e.meter, value); rule != "" {
 			e.spend(failureSteps)
-			failure := context.Error("", "")
-			failure.AbsoluteKeywordLocation, failure.Message = ownFailure, rule
-			return failure
+			return asFailure(context, &fault{rule: rule}, false)
+		}
+		if text, ok := value.(string); ok && n.content != nil {
+			if f := e.checkContent(n, text); f != nil {
+				f.rule = "contentSchema: " + f.rule
+				return asFailure(context, f, false)
+			}
 		}
 		return nil
+	}
+}
+
+// unlessRuledOut evaluates a branch only if the discriminating member allows it.
+func (e *engine) unlessRuledOut(out edge, s *jsonschema.Schema) extension {
+	ruledOut := &fault{rule: out.keyword + noneTagged + out.tag.place}
+	return func(context jsonschema.ValidationContext, value any) error {
+		e.spend(new(libraryCost).of(value))
+		if out.tag.rulesOut(&e.meter, value) {
+			return asFailure(context, ruledOut, false)
+		}
+		return context.Validate(s, "", value, "")
 	}
 }
 
@@ -108,16 +139,10 @@ func (e *engine) cross(out edge, s *jsonschema.Schema) *jsonschema.Schema {
 			return nil
 		}
 		e.spend(2*failureSteps + int64(len(f.place)))
-		failure := context.Error("", "")
-		if payloadName {
-			failure.InstanceLocation = hideLastName(failure.InstanceLocation)
-		}
-		failure.InstanceLocation += escapePlace(f.place)
-		failure.AbsoluteKeywordLocation, failure.Message = ownFailure, f.rule
 		if out.reach == memberNames {
-			failure.Message = "propertyNames: " + f.rule
+			f.rule = "propertyNames: " + f.rule
 		}
-		return failure
+		return asFailure(context, f, payloadName)
 	}).asSchema()
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math/big"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -16,14 +17,26 @@ import (
 // ownFailure marks an error whose message was written here, and so holds nothing of the payload.
 const ownFailure = "own"
 
-// hideLastName hides the last step of a location. The library adds no step for an empty name, so then the place is
-// one step short; it still shows nothing that it should not.
-func hideLastName(location string) string {
-	return location[:max(strings.LastIndexByte(location, '/'), 0)] + "/" + hidden
-}
+// noneTagged follows the keyword in the failure of a branch that its tag rules out.
+const noneTagged = ": matches none of the alternatives by its "
 
-// escapePlace turns a place back into a location, which the library escapes as in a URL.
-func escapePlace(place string) string { return strings.ReplaceAll(place, "%", "%25") }
+// asFailure returns f, which is at or below the value in hand, as an error of the library. With hide, the name of that
+// value is not to be shown. The library adds no step for an empty name, so then the place is one step short; it still
+// shows nothing that it should not.
+func asFailure(context jsonschema.ValidationContext, f *fault, hide bool) error {
+	failure := context.Error("", "")
+	here := failure.InstanceLocation
+	failure.AbsoluteKeywordLocation, failure.Message, failure.KeywordLocation = ownFailure, f.rule, ""
+	if hide {
+		failure.InstanceLocation = here[:max(strings.LastIndexByte(here, '/'), 0)] + "/" + hidden
+	}
+	failure.InstanceLocation += strings.ReplaceAll(f.place, "%", "%25") // It is escaped as in a URL.
+	if hide || f.path != f.place || f.names != "" {                     // Nothing else reads this field of ours.
+		name, _ := url.PathUnescape(here)
+		failure.KeywordLocation = clip(name+f.path) + "\n" + f.names
+	}
+	return failure
+}
 
 // explain picks one failure from the library's tree of them, the same one whatever order its maps were walked in.
 func (e *engine) explain(err error) *fault {
@@ -35,7 +48,16 @@ func (e *engine) explain(err error) *fault {
 	}
 	failure := pick(root)
 	place, _ := url.PathUnescape(failure.InstanceLocation)
-	return &fault{reason: verdict.Schema, place: place, rule: e.rule(failure)}
+	f := &fault{reason: verdict.Schema, place: place, path: place, rule: e.rule(failure)}
+	switch _, keyword := keywordOf(failure); {
+	case keyword == "additionalProperties": // The library lists them in no order.
+		names := strings.Split(strings.TrimSuffix(strings.TrimPrefix(failure.Message, keyword+" '"), "' not allowed"), "', '")
+		slices.Sort(names)
+		f.names = clip("'" + strings.Join(names, "', '") + "'")
+	case failure.AbsoluteKeywordLocation == ownFailure && failure.KeywordLocation != "":
+		f.path, f.names, _ = strings.Cut(failure.KeywordLocation, "\n")
+	}
+	return f
 }
 
 // keywordOf returns the node and the keyword that an error of the library is from.
@@ -62,21 +84,30 @@ func pick(failure *jsonschema.ValidationError) *jsonschema.ValidationError {
 	return best
 }
 
-// pickBranch returns the failure of the one branch that was plainly meant: all others want another type, or another
-// constant, such as a "kind". Without such a branch it returns the failure of the choice itself.
+// pickBranch returns the failure of the one branch that was plainly meant: all others want another type, another value
+// of the discriminating member, or another constant. Without such a branch it returns the failure of the choice itself.
 func pickBranch(choice *jsonschema.ValidationError) *jsonschema.ValidationError {
-	var meant *jsonschema.ValidationError
+	var meant []*jsonschema.ValidationError
+	var ruledOut *jsonschema.ValidationError
 	for _, branch := range choice.Causes {
 		candidate := pick(branch)
-		if isWrongType(candidate) && candidate.InstanceLocation == choice.InstanceLocation || isWrongConstant(candidate) {
-			continue
+		switch here := candidate.InstanceLocation == choice.InstanceLocation; {
+		case here && candidate.AbsoluteKeywordLocation == ownFailure && strings.HasPrefix(candidate.Message[len("oneOf"):], noneTagged):
+			ruledOut = candidate
+		case !here || !isWrongType(candidate):
+			meant = append(meant, candidate)
 		}
-		if meant != nil {
-			return choice
-		}
-		meant = candidate
 	}
-	return cmp.Or(meant, choice)
+	if len(meant) == 0 {
+		return cmp.Or(ruledOut, choice)
+	}
+	if len(meant) > 1 {
+		meant = slices.DeleteFunc(meant, isWrongConstant)
+	}
+	if len(meant) != 1 {
+		return choice
+	}
+	return meant[0]
 }
 
 func isWrongType(failure *jsonschema.ValidationError) bool {
@@ -112,7 +143,8 @@ func compareFailures(a, b *jsonschema.ValidationError) int {
 		cmp.Compare(a.InstanceLocation, b.InstanceLocation),
 		first(isWrongType),
 		cmp.Compare(a.AbsoluteKeywordLocation, b.AbsoluteKeywordLocation),
-		cmp.Compare(a.Message, b.Message))
+		cmp.Compare(a.Message, b.Message),
+		cmp.Compare(a.KeywordLocation, b.KeywordLocation))
 }
 
 // rule words a failure. The library's message is used only for keywords where it is known to quote just the schema.

@@ -22,7 +22,10 @@ type target struct {
 type field struct {
 	name           string
 	typ            reflect.Type
+	tag            reflect.StructTag
 	tagged, quoted bool
+	// optional says that encoding/json does not always write it.
+	optional bool
 }
 
 var (
@@ -61,7 +64,7 @@ func targetOf(typ reflect.Type) *target {
 func fieldsOf(root reflect.Type) map[string]field {
 	fields := map[string]field{}
 	decided := map[string]bool{}
-	explored := map[reflect.Type]bool{}
+	explored, behindPointer := map[reflect.Type]bool{}, map[reflect.Type]bool{}
 	for level := map[reflect.Type]int{root: 1}; len(level) > 0; {
 		rivals := map[string][]field{}
 		next := map[reflect.Type]int{}
@@ -74,7 +77,9 @@ func fieldsOf(root reflect.Type) map[string]field {
 				switch f, embedded := readField(declared); {
 				case embedded != nil:
 					next[embedded]++
+					behindPointer[embedded] = behindPointer[embedded] || !explored[embedded] && (behindPointer[typ] || declared.Type != embedded)
 				case f.name != "" && !decided[f.name]:
+					f.optional = f.optional || behindPointer[typ]
 					rivals[f.name] = append(rivals[f.name], slices.Repeat([]field{f}, times)...)
 				}
 			}
@@ -105,7 +110,8 @@ func readField(declared reflect.StructField) (f field, embedded reflect.Type) {
 		return field{}, nil
 	}
 	parts := strings.Split(tag, ",")
-	f = field{name: parts[0], typ: declared.Type, quoted: slices.Contains(parts[1:], "string")}
+	f = field{name: parts[0], typ: declared.Type, tag: declared.Tag, quoted: slices.Contains(parts[1:], "string")}
+	f.optional = slices.Contains(parts[1:], "omitempty") || slices.Contains(parts[1:], "omitzero")
 	f.tagged = f.name != "" && !strings.ContainsFunc(f.name, func(r rune) bool {
 		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("!#$%&()*+-./:;<=>?@[]^_{|}~ ", r)
 	})

@@ -1,68 +1,101 @@
 package schema
 
 import (
+	"encoding/base64"
 	"maps"
-	"net/netip"
+	"math"
 	"regexp"
 	"regexp/syntax"
 	"slices"
+	"strconv"
 
+	"github.com/google/uuid"
 	"github.com/santhosh-tekuri/jsonschema/v5"
+	"github.com/yosida95/uritemplate/v3"
 
 	"github.com/millguard/millguard/internal/harmless"
 )
 
-// format is an asserted "format".
+// format is a "format" that is known. One with neither function only annotates.
 type format struct {
-	name  string
-	valid func(any) bool
-	cost  func(string) int64
+	name string
+	// text must not keep its argument.
+	text   func(string) bool
+	number func(decimal) bool
+	// short says that it accepts no long string.
+	short bool
 }
 
-// ownFormats are checked here. The library's table is shared with the whole program, so nothing is added to it.
-var ownFormats = map[string]func(string) bool{
-	"safe-filename":    harmless.IsFileName,
-	"safe-argument":    harmless.IsArgument,
-	"public-https-url": harmless.IsPublicHTTPSURL,
-	// The library lets a part have a sign or any number of zeros, and other programs read those differently.
-	"ipv4": func(text string) bool {
-		addr, err := netip.ParseAddr(text)
-		return err == nil && addr.Is4()
-	},
-}
-
-// shortFormats accept no long string.
-var shortFormats = []string{"date", "email", "hostname", "ipv4", "ipv6", "public-https-url", "safe-filename", "uuid"}
-
-// formatOf returns the format of that name, or nil.
-func formatOf(name string) *format {
-	if name == "regex" {
-		return &format{name: name, valid: isRegex, cost: regexCost}
-	}
-	valid := jsonschema.Formats[name]
-	if own := ownFormats[name]; own != nil {
-		valid = func(value any) bool {
-			text, _ := value.(string)
-			return own(text)
+// formats are ours, since the library's table is shared with the whole program, and lets much through that the RFCs do not.
+var formats = func() map[string]*format {
+	table := map[string]*format{}
+	add := func(f format, names ...string) {
+		for _, f.name = range names {
+			table[f.name] = new(f)
 		}
 	}
-	if valid == nil {
-		return nil
+	add(format{text: isDateTime}, "date-time")
+	add(format{text: isDate, short: true}, "date")
+	add(format{text: isTime}, "time")
+	add(format{text: isPeriod}, "period")
+	add(format{text: isEmail, short: true}, "email")
+	add(format{text: isHostname, short: true}, "hostname")
+	add(format{text: isIPv4, short: true}, "ipv4", "ip-address")
+	add(format{text: isIPv6, short: true}, "ipv6")
+	add(format{text: uriSyntax{}.allows}, "uri")
+	add(format{text: uriSyntax{relative: true}.allows}, "uri-reference", "uriref")
+	add(format{text: uriSyntax{international: true}.allows}, "iri")
+	add(format{text: uriSyntax{relative: true, international: true}.allows}, "iri-reference")
+	add(format{text: parses(uritemplate.New)}, "uri-template")
+	add(format{text: func(text string) bool { return len(text) == 36 && uuid.Validate(text) == nil }, short: true}, "uuid")
+	// This only parses: a few bytes of repeats compile to megabytes.
+	add(format{text: parses(func(text string) (*syntax.Regexp, error) { return syntax.Parse(text, syntax.Perl) })}, "regex")
+
+	add(format{text: harmless.IsFileName, short: true}, "safe-filename")
+	add(format{text: harmless.IsArgument}, "safe-argument")
+	add(format{text: harmless.IsPublicHTTPSURL, short: true}, "public-https-url")
+
+	// OpenAPI's.
+	for bits := 8; bits <= 64; bits *= 2 {
+		add(integers(math.MinInt64>>(64-bits), math.MaxInt64>>(64-bits)), "int"+strconv.Itoa(bits))
+		add(integers(0, math.MaxUint64>>(64-bits)), "uint"+strconv.Itoa(bits))
 	}
-	return &format{name: name, valid: valid, cost: func(text string) int64 { return visitSteps + 4*int64(len(text)) }}
+	add(integers(1-1<<53, 1<<53-1), "double-int")
+	add(format{text: parses(base64.StdEncoding.DecodeString)}, "byte")
+	add(format{}, "float", "double", "decimal", "decimal128", "binary", "base64url", "char", "password", "commonmark", "html",
+		"http-date", "media-range", "date-time-local", "time-local", "unixtime",
+		"sf-binary", "sf-boolean", "sf-decimal", "sf-integer", "sf-string", "sf-token")
+	return table
+}()
+
+func parses[T any](parse func(string) (T, error)) func(string) bool {
+	return func(text string) bool {
+		_, err := parse(text)
+		return err == nil
+	}
+}
+
+var plainInteger = regexp.MustCompile(`^-?(?:0|[1-9]\d{0,19})$`)
+
+// integers is a format for numbers, and for the strings in which APIs send those that a double cannot hold.
+func integers(least int64, most uint64) format {
+	low, high := toDecimal(strconv.FormatInt(least, 10)), toDecimal(strconv.FormatUint(most, 10))
+	fits := func(d decimal) bool { return d.isInteger() && d.compare(low) >= 0 && d.compare(high) <= 0 }
+	return format{number: fits, text: func(text string) bool { return plainInteger.MatchString(text) && fits(toDecimal(text)) }, short: true}
+}
+
+// formatOf returns the format of that name, or nil. The library has duration and the two kinds of pointer right.
+func formatOf(name string) *format {
+	if valid := jsonschema.Formats[name]; valid != nil && formats[name] == nil {
+		return &format{name: name, text: func(text string) bool { return valid(string([]byte(text))) }}
+	}
+	return formats[name]
 }
 
 func formatNames() []string {
-	names := slices.AppendSeq(slices.Collect(maps.Keys(jsonschema.Formats)), maps.Keys(ownFormats))
+	names := slices.AppendSeq(slices.Collect(maps.Keys(jsonschema.Formats)), maps.Keys(formats))
 	slices.Sort(names)
-	return slices.Compact(names)
-}
-
-// isRegex only parses. The library would compile the string, and a few bytes of repeats compile to megabytes.
-func isRegex(value any) bool {
-	text, _ := value.(string)
-	_, err := syntax.Parse(text, syntax.Perl)
-	return err == nil
+	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return formatOf(name).text == nil })
 }
 
 var (
@@ -70,15 +103,19 @@ var (
 	ignoresCase  = regexp.MustCompile(`\(\?[msU]*i`)
 )
 
-// regexCost allows for the two things that are dear even to parse: each \pL builds a table, and under (?i) a range is
-// walked rune by rune.
-func regexCost(text string) int64 {
-	perByte := int64(50)
+// cost allows for the two things in a regex that are dear even to parse: each \pL builds a table, and under (?i) a range
+// is walked rune by rune.
+func (f *format) cost(text string) int64 {
+	var perByte int64
 	switch {
+	case f.name != "regex":
+		perByte = 4
 	case ignoresCase.MatchString(text):
 		perByte = 50_000
 	case unicodeClass.MatchString(text):
 		perByte = 5000
+	default:
+		perByte = 50
 	}
 	return visitSteps + perByte*int64(len(text))
 }

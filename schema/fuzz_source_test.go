@@ -44,7 +44,7 @@ func FuzzASchemaMeansWhatItsPlainJSONMeans(f *testing.F) {
 			t.Fatalf("%s: %v", plain, err)
 		}
 		got, want := s.Validate(payload), again.Validate(payload)
-		if rejection, _ := got.(*verdict.Rejection); got != nil && (rejection == nil || rejection.Err != nil) { //nolint:errorlint // It must not be wrapped.
+		if rejection, _ := got.(*verdict.Rejection); got != nil && (rejection == nil || rejection.Detail == "the validator failed") { //nolint:errorlint // It must not be wrapped.
 			t.Fatalf("Validate: %#v", got)
 		}
 		if !reflect.DeepEqual(got, want) {

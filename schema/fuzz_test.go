@@ -6,6 +6,7 @@ import (
 	"math/big"
 	"reflect"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/millguard/millguard/verdict"
@@ -31,7 +32,7 @@ func FuzzEncodingJSONReadsWhatTheSchemaSaw(f *testing.F) {
 			t.Fatalf("Decode: %v is not a rejection", decodeErr)
 		}
 		if err := s.Validate(payload); err != nil {
-			if rejection, ok := err.(*verdict.Rejection); !ok || rejection.Err != nil { //nolint:errorlint // It must not be wrapped.
+			if rejection, ok := err.(*verdict.Rejection); !ok || strings.Contains(rejection.Detail, "the validator failed") { //nolint:errorlint // It must not be wrapped.
 				t.Fatalf("Validate: %#v", err)
 			}
 			return

@@ -33,6 +33,9 @@ type node struct {
 	declared map[string]bool
 	// literals are those in its const and enum, at any depth.
 	literals *literals
+	// content is its contentSchema, if that is checked, and uncheckedContent says that it has one which is not.
+	content          *content
+	uncheckedContent bool
 	// recursive says that a cycle can be reached from the node.
 	recursive bool
 }
@@ -48,14 +51,23 @@ const (
 	memberNames
 	oneItem    // edge.index
 	laterItems // from edge.index on
+	stringContent
 )
 
 type edge struct {
+	// keyword is the one of draft 2020-12 that has this effect, and allOf for a reference.
+	keyword string
 	reach   reach
 	name    string
 	pattern *pattern
 	index   int
 	to      *node
+	// tag is set for a branch of a choice that has a discriminating member.
+	tag *tag
+}
+
+func (n *node) subschemas(keyword string) []*node {
+	return targetsOf(nil, n, func(e edge) bool { return e.keyword == keyword })
 }
 
 // rewire replaces each subschema of s, in a fixed order, with what swap returns. s gets new maps and slices, so it
@@ -67,56 +79,57 @@ func rewire(s *jsonschema.Schema, swap func(edge, *jsonschema.Schema) *jsonschem
 		}
 		return swap(e, sub)
 	}
-	list := func(r reach, subs []*jsonschema.Schema) []*jsonschema.Schema {
+	list := func(e edge, subs []*jsonschema.Schema) []*jsonschema.Schema {
 		subs = slices.Clone(subs)
-		for i, sub := range subs {
-			subs[i] = swap(edge{reach: r, index: i}, sub)
+		for e.index = range subs {
+			subs[e.index] = swap(e, subs[e.index])
 		}
 		return subs
 	}
-	named := func(r reach, subs map[string]*jsonschema.Schema) map[string]*jsonschema.Schema {
+	named := func(e edge, subs map[string]*jsonschema.Schema) map[string]*jsonschema.Schema {
 		subs = maps.Clone(subs)
-		for _, name := range slices.Sorted(maps.Keys(subs)) {
-			subs[name] = swap(edge{reach: r, name: name}, subs[name])
+		for _, e.name = range slices.Sorted(maps.Keys(subs)) {
+			subs[e.name] = swap(e, subs[e.name])
 		}
 		return subs
 	}
+	prefix := edge{keyword: "prefixItems", reach: oneItem}
 	either := func(e edge, value any) any {
 		switch sub := value.(type) {
 		case *jsonschema.Schema:
 			return swap(e, sub)
 		case []*jsonschema.Schema:
-			return list(oneItem, sub)
+			return list(prefix, sub)
 		}
 		return value
 	}
 
-	for _, sub := range []**jsonschema.Schema{&s.Ref, &s.Not, &s.If, &s.Then, &s.Else} {
-		*sub = one(edge{}, *sub)
-	}
-	s.AllOf, s.AnyOf, s.OneOf = list(sameValue, s.AllOf), list(sameValue, s.AnyOf), list(sameValue, s.OneOf)
-	s.DependentSchemas = named(sameValue, s.DependentSchemas)
+	s.Ref, s.Not = one(edge{keyword: "allOf"}, s.Ref), one(edge{keyword: "not"}, s.Not)
+	s.If, s.Then, s.Else = one(edge{keyword: "if"}, s.If), one(edge{keyword: "then"}, s.Then), one(edge{keyword: "else"}, s.Else)
+	s.AllOf, s.AnyOf, s.OneOf = list(edge{keyword: "allOf"}, s.AllOf), list(edge{keyword: "anyOf"}, s.AnyOf), list(edge{keyword: "oneOf"}, s.OneOf)
+	s.DependentSchemas = named(edge{keyword: "dependentSchemas"}, s.DependentSchemas)
 	s.Dependencies = maps.Clone(s.Dependencies)
 	for _, name := range slices.Sorted(maps.Keys(s.Dependencies)) {
-		s.Dependencies[name] = either(edge{}, s.Dependencies[name])
+		s.Dependencies[name] = either(edge{keyword: "dependentSchemas", name: name}, s.Dependencies[name])
 	}
 
-	s.Properties = named(namedMember, s.Properties)
-	s.PatternProperties = maps.Clone(s.PatternProperties)
-	byText := func(a, b *regexp.Regexp) int { return strings.Compare(a.String(), b.String()) }
-	for _, re := range slices.SortedFunc(maps.Keys(s.PatternProperties), byText) {
-		s.PatternProperties[re] = swap(edge{reach: matchedMembers, pattern: &pattern{Regexp: re}}, s.PatternProperties[re])
+	s.Properties = named(edge{keyword: "properties", reach: namedMember}, s.Properties)
+	matched := maps.Clone(s.PatternProperties)
+	byLocation := func(a, b *regexp.Regexp) int { return strings.Compare(matched[a].Location, matched[b].Location) }
+	for _, re := range slices.SortedFunc(maps.Keys(matched), byLocation) {
+		matched[re] = swap(edge{keyword: "patternProperties", reach: matchedMembers, pattern: &pattern{Regexp: re}}, matched[re])
 	}
-	s.AdditionalProperties = either(edge{reach: otherMembers}, s.AdditionalProperties)
-	s.UnevaluatedProperties = one(edge{reach: otherMembers}, s.UnevaluatedProperties)
-	s.PropertyNames = one(edge{reach: memberNames}, s.PropertyNames)
+	s.PatternProperties = matched
+	s.AdditionalProperties = either(edge{keyword: "additionalProperties", reach: otherMembers}, s.AdditionalProperties)
+	s.UnevaluatedProperties = one(edge{keyword: "unevaluatedProperties", reach: otherMembers}, s.UnevaluatedProperties)
+	s.PropertyNames = one(edge{keyword: "propertyNames", reach: memberNames}, s.PropertyNames)
 
 	tuple, _ := s.Items.([]*jsonschema.Schema)
-	rest := edge{reach: laterItems, index: len(tuple) + len(s.PrefixItems)}
+	rest := edge{keyword: "items", reach: laterItems, index: len(tuple) + len(s.PrefixItems)}
 	s.Items, s.AdditionalItems = either(rest, s.Items), either(rest, s.AdditionalItems)
-	s.PrefixItems = list(oneItem, s.PrefixItems)
-	s.Items2020, s.UnevaluatedItems = one(rest, s.Items2020), one(rest, s.UnevaluatedItems)
-	s.Contains = one(edge{reach: laterItems}, s.Contains)
+	s.PrefixItems, s.Items2020 = list(prefix, s.PrefixItems), one(rest, s.Items2020)
+	rest.keyword = "unevaluatedItems"
+	s.UnevaluatedItems, s.Contains = one(rest, s.UnevaluatedItems), one(edge{keyword: "contains", reach: laterItems}, s.Contains)
 }
 
 // appliedPart returns the keywords of s that are left to the library.
@@ -179,6 +192,15 @@ func (g *graph) reachesCycle(follow func(edge) bool) []bool {
 
 // inPlace returns nodes and all that they may apply to the same value, each once, whichever branches are taken.
 func inPlace(nodes []*node) []*node {
+	return closure(nodes, func(e *edge) bool { return e.reach == sameValue })
+}
+
+// conjuncts returns n and the subschemas that a value must match if it is to match n.
+func conjuncts(n *node) []*node {
+	return closure([]*node{n}, func(e *edge) bool { return e.keyword == "allOf" })
+}
+
+func closure(nodes []*node, follow func(*edge) bool) []*node {
 	var all []*node
 	seen := map[*node]bool{}
 	var add func(n *node)
@@ -188,9 +210,9 @@ func inPlace(nodes []*node) []*node {
 		}
 		seen[n] = true
 		all = append(all, n)
-		for _, e := range n.edges {
-			if e.reach == sameValue {
-				add(e.to)
+		for i := range n.edges {
+			if follow(&n.edges[i]) {
+				add(n.edges[i].to)
 			}
 		}
 	}

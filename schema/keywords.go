@@ -43,6 +43,8 @@ var keywords = func() map[string]keyword {
 	}
 	add(keyword{inert: true}, `$schema $id $anchor $dynamicAnchor $recursiveAnchor $vocabulary $comment title description
 		default examples deprecated readOnly writeOnly contentEncoding contentMediaType`)
+	add(keyword{inert: true}, "example discriminator externalDocs xml") // OpenAPI's.
+	add(keyword{first: 4, last: 2020}, "nullable")
 	add(keyword{inert: true, holds: holdsNamed}, "$defs definitions")
 	add(keyword{inert: true, holds: holdsValue}, "contentSchema")
 	add(keyword{first: 4, last: 4}, "id")
@@ -124,6 +126,7 @@ func (l *loader) written(s *jsonschema.Schema) (at string, value any) {
 	at, value = doc.url+"#", doc.value
 	for _, step := range strings.Split(pointer, "/")[1:] {
 		step, _ = url.PathUnescape(pointerUnescapes.Replace(step)) // The library has resolved it in the same way.
+		step = l.asWritten(step)
 		at += "/" + pointerEscapes.Replace(step)
 		switch parent := value.(type) {
 		case map[string]any:
@@ -136,22 +139,42 @@ func (l *loader) written(s *jsonschema.Schema) (at string, value any) {
 	return at, value
 }
 
-// checkKeywords refuses what the author meant as a check and the validator would pass over.
-func (l *loader) checkKeywords(starts []*jsonschema.Schema, lax bool) error {
+// checkKeywords refuses what the author meant as a check and the validator would pass over, or warns of it.
+func (l *loader) checkKeywords(starts []*jsonschema.Schema) (warnings []string, err error) {
 	seen := map[string]bool{}
 	for _, start := range starts {
 		from, value := l.written(start)
 		for at, object := range subschemas(from, value, seen) {
-			problem := ""
-			switch {
-			case !strings.HasSuffix(at, "#") && namesAnotherDraft(object, start.Draft):
-				problem = "$schema names another draft than the file's; give that schema a file of its own"
-			case !lax:
-				problem = ignoredKeyword(object, draftNumbers[start.Draft])
+			if err := l.checkPatterns(object); err != nil {
+				return nil, fmt.Errorf("%s: %w", at, err)
 			}
-			if problem != "" {
-				return fmt.Errorf("%s: %s", at, problem)
+			if !strings.HasSuffix(at, "#") && namesAnotherDraft(object, start.Draft) {
+				return nil, fmt.Errorf("%s: $schema names another draft than the file's; give that schema a file of its own", at)
 			}
+			for _, name := range sortedNames(object) {
+				switch problem, advice := ignoredKeyword(object, name, draftNumbers[start.Draft]); {
+				case problem == "", l.lax:
+				case l.allowUnknown:
+					warnings = append(warnings, clip(localNames.Replace(at))+": "+clip(problem))
+				default:
+					return nil, fmt.Errorf("%s: %s%s (for a schema that you cannot change, see InsecureAllowUnknown or --allow-unknown)", at, problem, advice)
+				}
+			}
+		}
+	}
+	slices.Sort(warnings)
+	return warnings, nil
+}
+
+// checkPatterns finds a bad pattern even in a definition that nothing uses.
+func (l *loader) checkPatterns(object map[string]any) error {
+	all := sortedNames(object["patternProperties"])
+	if pattern, ok := object["pattern"].(string); ok {
+		all = append(all, pattern)
+	}
+	for _, pattern := range all {
+		if _, err := l.patterns.compile(pattern); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -167,29 +190,32 @@ func namesAnotherDraft(object map[string]any, draft *jsonschema.Draft) bool {
 	return false
 }
 
-// ignoredKeyword describes the first keyword of object that would have no effect, or returns "".
-func ignoredKeyword(object map[string]any, draft int) string {
-	_, hasRef := object["$ref"]
+// ignoredKeyword says why a keyword of object would have no effect, if it would have none, and what its author can do.
+func ignoredKeyword(object map[string]any, name string, draft int) (problem, advice string) {
+	has := func(name string) bool {
+		_, found := object[name]
+		return found
+	}
 	_, isTuple := object["items"].([]any)
-	for _, name := range sortedNames(object) {
-		k, known := keywords[name]
-		_, accompanied := object[k.needs]
-		switch {
-		case k.inert, strings.HasPrefix(name, "x-"):
-		case !known:
-			return fmt.Sprintf(`unknown keyword %q; an annotation of your own must start with "x-"`, name)
-		case draft < k.first || draft > k.last:
-			return fmt.Sprintf("the keyword %q is not part of draft %d, and would be ignored", name, draft)
-		case hasRef && draft <= 7 && name != "$ref" && name != "id":
-			return fmt.Sprintf("draft %d ignores %q beside $ref; put the $ref in an allOf", draft, name)
-		case k.needs != "" && !accompanied:
-			return fmt.Sprintf("%q is ignored without %q", name, k.needs)
-		case name == "additionalItems" && !isTuple:
-			return `"additionalItems" is ignored unless "items" is a list`
-		}
+	format, _ := object["format"].(string)
+	switch k, known := keywords[name]; {
+	case k.inert, strings.HasPrefix(name, "x-"), name == "nullable" && object[name] == false:
+	case !known:
+		return fmt.Sprintf("unknown keyword %q", name), `; an annotation of your own must start with "x-"`
+	case draft < k.first || draft > k.last:
+		return fmt.Sprintf("the keyword %q is not part of draft %d, and would be ignored", name, draft), ""
+	case has("$ref") && draft <= 7 && name != "$ref" && name != "id":
+		return fmt.Sprintf("draft %d ignores %q beside $ref", draft, name), "; put the $ref in an allOf"
+	case k.needs != "" && !has(k.needs):
+		return fmt.Sprintf("%q is ignored without %q", name, k.needs), ""
+	case name == "additionalItems" && !isTuple:
+		return `"additionalItems" is ignored unless "items" is a list`, ""
+	case name == "nullable" && object[name] != true:
+		return `"nullable" is ignored unless it is true or false`, ""
+	case name == "nullable" && !has("type") && slices.ContainsFunc([]string{"$ref", "allOf", "anyOf", "oneOf"}, has):
+		return `"nullable" is ignored without "type"`, ""
+	case name == "format" && formatOf(format) == nil:
+		return fmt.Sprintf("unknown format %q", format), "; these can be checked: " + strings.Join(formatNames(), ", ")
 	}
-	if format, ok := object["format"].(string); ok && formatOf(format) == nil {
-		return fmt.Sprintf("unknown format %q; these can be checked: %s", format, strings.Join(formatNames(), ", "))
-	}
-	return ""
+	return "", ""
 }

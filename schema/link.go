@@ -1,8 +1,10 @@
 package schema
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -20,11 +22,11 @@ const (
 // linker turns the library's compiled schema into a graph. It resolves $dynamicRef and $recursiveRef ahead of time, by
 // making one node for each scope that a subschema is reached in. Evaluation then needs no memory of its path.
 type linker struct {
-	lax     bool
+	*loader
 	anchors map[string]bool // the name of every $dynamicAnchor
 	made    map[scoped]*node
-	widths  map[string]int // by pattern
 	graph   graph
+	err     error
 }
 
 type scoped struct {
@@ -37,14 +39,16 @@ type scope map[string]*jsonschema.Schema
 
 // origin is what the library does not export of a compiled schema. Parts of the drafts' meta-schemas have none.
 type origin struct {
-	context    jsonschema.CompilerContext
-	dynamicRef string
+	context              jsonschema.CompilerContext
+	dynamicRef           string
+	nullable, hasContent bool
+	content              *content
 }
 
 func (*origin) Validate(jsonschema.ValidationContext, any) error { return nil }
 
-func newLinker(lax bool) *linker {
-	return &linker{lax: lax, anchors: map[string]bool{}, made: map[scoped]*node{}, widths: map[string]int{}}
+func newLinker(l *loader) *linker {
+	return &linker{loader: l, anchors: map[string]bool{}, made: map[scoped]*node{}}
 }
 
 // Compile is called by the library for each schema object.
@@ -52,8 +56,13 @@ func (k *linker) Compile(context jsonschema.CompilerContext, object map[string]a
 	if name, ok := object["$dynamicAnchor"].(string); ok {
 		k.anchors[name] = true
 	}
-	dynamicRef, _ := object["$dynamicRef"].(string)
-	return &origin{context: context, dynamicRef: dynamicRef}, nil
+	from := &origin{context: context, nullable: object["nullable"] == true, hasContent: object["contentSchema"] != nil}
+	from.dynamicRef, _ = object["$dynamicRef"].(string)
+	var err error
+	if from.hasContent && k.checksContent {
+		from.content, err = compileContent(context, object)
+	}
+	return from, err
 }
 
 func (k *linker) link(root *jsonschema.Schema) (*graph, error) {
@@ -62,7 +71,7 @@ func (k *linker) link(root *jsonschema.Schema) (*graph, error) {
 	if len(g.nodes) > maxNodes {
 		return nil, fmt.Errorf("there are more than %d subschemas once dynamic references are resolved", maxNodes)
 	}
-	return g, g.markCycles()
+	return g, cmp.Or(k.err, g.markCycles())
 }
 
 func (k *linker) node(source *jsonschema.Schema, outer scope) *node {
@@ -78,26 +87,39 @@ func (k *linker) node(source *jsonschema.Schema, outer scope) *node {
 	k.made[key] = n
 	k.graph.nodes = append(k.graph.nodes, n)
 
-	n.assertions = newAssertions(source, k.lax)
-	k.measure(n.assertions.pattern)
+	from, _ := source.Extensions[originExtension].(*origin)
+	from = cmp.Or(from, &origin{})
+	n.assertions = newAssertions(source, k.lax, from.nullable)
+	if source.Pattern != nil {
+		n.assertions.pattern = k.pattern(source, source.Pattern)
+	}
 	n.applied.AllOf = slices.Concat(source.AllOf, dynamicTargets(source, in))
+	matched := map[*regexp.Regexp]*jsonschema.Schema{}
 	rewire(&n.applied, func(e edge, sub *jsonschema.Schema) *jsonschema.Schema {
-		k.measure(e.pattern)
+		if e.pattern != nil {
+			e.pattern = k.pattern(source, e.pattern.Regexp)
+			matched[e.pattern.Regexp] = sub
+		}
 		e.to = k.node(sub, in)
 		n.edges = append(n.edges, e)
 		return sub
 	})
+	n.applied.PatternProperties = matched
+	if n.content, n.uncheckedContent = from.content, from.hasContent && from.content == nil; n.content != nil {
+		to := k.node(n.content.schema, in)
+		n.edges = append(n.edges, edge{keyword: "contentSchema", reach: stringContent, to: to})
+	}
 	return n
 }
 
-func (k *linker) measure(p *pattern) {
-	if p == nil {
-		return
+// pattern returns what a pattern that the library has compiled as RE2 means.
+func (k *linker) pattern(in *jsonschema.Schema, re *regexp.Regexp) *pattern {
+	p, err := k.patterns.compile(k.asWritten(re.String()))
+	if err != nil {
+		k.err = cmp.Or(k.err, fmt.Errorf("%s: %w", in.Location, err))
+		return &pattern{Regexp: re}
 	}
-	if k.widths[p.String()] == 0 {
-		k.widths[p.String()] = widthOf(p.String())
-	}
-	p.width = k.widths[p.String()]
+	return p
 }
 
 // enter returns outer with the anchors of the resource that source belongs to.

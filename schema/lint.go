@@ -16,7 +16,7 @@ type Finding struct {
 	// payload is "/".
 	Place string `json:"place"`
 	// Code is stable: unbounded_string, unbounded_number, unbounded_array, unbounded_map, unbounded_names, open_object,
-	// any_value or too_complex.
+	// any_value, unchecked_content or too_complex.
 	Code string `json:"code"`
 	// Detail says what to add.
 	Detail string `json:"detail"`
@@ -142,6 +142,16 @@ func (l *linter) check(v visit) {
 	}
 
 	nodes := l.nodesOf(v.term)
+	for _, n := range nodes {
+		if n.uncheckedContent {
+			l.report(v, n, "unchecked_content", "contentSchema checks nothing; compile with WithContentSchema, or give --content-schema")
+		}
+		for _, inner := range n.subschemas("contentSchema") { // The JSON in a string has the string's place.
+			if t := l.termOf(inner); !l.visited[t] {
+				l.visited[t], l.queue = true, append(l.queue, visit{parent: v.parent, step: v.step, term: t})
+			}
+		}
+	}
 	// What an open object or a value without a type says nothing of has been reported with it.
 	itemsReported := len(unbounded) > 0 && !slices.ContainsFunc(unbounded, hasType)
 	for _, s := range itemSlots(nodes) {

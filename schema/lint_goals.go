@@ -60,12 +60,12 @@ func (x *terms) nodeMeets(n *node, g goal) bool {
 		return !allowsAny(n, "string", "number", "integer", "array", "object")
 	case boundedString:
 		return !allowsAny(n, "string") || s.MaxLength >= 0 ||
-			a.format != nil && slices.Contains(shortFormats, a.format.name) ||
+			a.format != nil && a.format.short ||
 			a.pattern != nil && boundsLength(a.pattern.String())
 	case boundedBelow:
-		return !allowsAny(n, "number", "integer") || s.Minimum != nil || s.ExclusiveMinimum != nil
+		return !allowsAny(n, "number", "integer") || a.boundsNumbers() || s.Minimum != nil || s.ExclusiveMinimum != nil
 	case boundedAbove:
-		return !allowsAny(n, "number", "integer") || s.Maximum != nil || s.ExclusiveMaximum != nil
+		return !allowsAny(n, "number", "integer") || a.boundsNumbers() || s.Maximum != nil || s.ExclusiveMaximum != nil
 	case boundedArray:
 		rest := x.insideNode(n, restOfItems)
 		return rest == x.nothing || a.unique && x.meets(rest, listedValues)

@@ -198,7 +198,7 @@ func TestASchemaThatPassesTheLintAcceptsNothingLarge(t *testing.T) {
 }
 
 func TestLintEndsOnEverySchemaOfTheSuite(t *testing.T) {
-	eachSuiteGroup(t, []schema.Option{schema.InsecureLax()}, func(file string, g suiteGroup, s *schema.Schema, _ error) {
+	eachSuiteGroup(t, requiredCases, []schema.Option{schema.InsecureLax()}, func(file string, g suiteGroup, s *schema.Schema, _ error) {
 		for _, f := range s.Lint() {
 			if f.Code == "too_complex" || f.Location == "" {
 				t.Errorf("%s: %s: %s", file, g.Description, f)

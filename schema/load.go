@@ -45,14 +45,33 @@ func (d *document) metaSchema() string {
 	return address
 }
 
+// apiDraft returns the draft that the schemas in an OpenAPI or AsyncAPI document are written in, and nil for any other.
+func (d *document) apiDraft() *jsonschema.Draft {
+	object, _ := d.value.(map[string]any)
+	switch {
+	case object["swagger"] != nil, strings.HasPrefix(fmt.Sprint(object["openapi"]), "3.0"):
+		return jsonschema.Draft4
+	case object["openapi"] != nil:
+		return jsonschema.Draft2020
+	case object["asyncapi"] != nil:
+		return jsonschema.Draft7
+	}
+	return nil
+}
+
 // loader is the compiler's only way to a schema.
 type loader struct {
-	mounts    []mount
+	*config
 	documents []*document
 	// byLocation finds a document by the URL in the Location of its compiled schemas, which is its $id if it has one.
 	byLocation map[string]*document
 	// latest is the document that was opened last, other than as a meta-schema.
 	latest *document
+	// patterns has each pattern that was compiled, and standIns what the library was given in the place of some.
+	patterns patterns
+	standIns map[string]string
+	// separateIDs has each $id that stands twice in a file made unique.
+	separateIDs bool
 }
 
 func localURL(name string) string { return localFiles + (&url.URL{Path: name}).EscapedPath() }
@@ -119,14 +138,32 @@ func (l *loader) open(address string) (io.ReadCloser, error) {
 	if l.latest == nil || l.latest.metaSchema() != address {
 		l.latest = doc
 	}
-	text, err := json.Marshal(doc.value)
+	adapted, err := l.adapt(doc)
+	if err != nil {
+		return nil, err
+	}
+	text, err := json.Marshal(adapted)
 	return io.NopCloser(bytes.NewReader(text)), err
+}
+
+var errNotSupplied = errors.New("it is not among the files that were supplied, and nothing is fetched")
+
+// foreignMetaSchema says why the $schema of doc cannot be had, if it is neither a draft's nor supplied.
+func (l *loader) foreignMetaSchema(doc *document) error {
+	address := doc.metaSchema()
+	if address == "" || draftAt(address) != nil || strings.HasPrefix(address, "https://json-schema.org/draft/20") && strings.Contains(address, "/meta/") {
+		return nil
+	}
+	if _, err := l.read(address); errors.Is(err, errNotSupplied) || errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }
 
 func (l *loader) read(address string) (any, error) {
 	m, ok := l.mountOf(address)
 	if !ok {
-		return nil, errors.New("it is not among the files that were supplied, and nothing is fetched")
+		return nil, errNotSupplied
 	}
 	name, err := url.PathUnescape(strings.TrimPrefix(address, m.prefix))
 	if err != nil || !fs.ValidPath(name) {
@@ -139,8 +176,8 @@ func (l *loader) read(address string) (any, error) {
 	return parseSource(name, src)
 }
 
-// index fills byLocation, and returns the compiled root of each document.
-func (l *loader) index(compiler *jsonschema.Compiler) ([]*jsonschema.Schema, error) {
+// index fills byLocation, and returns the compiled root of each document that is a schema as a whole.
+func (l *loader) index(compiler *jsonschema.Compiler, fragment string) ([]*jsonschema.Schema, error) {
 	l.byLocation = map[string]*document{}
 	var roots []*jsonschema.Schema
 	for i := 0; i < len(l.documents); i++ { // Compiling may add documents.
@@ -154,7 +191,9 @@ func (l *loader) index(compiler *jsonschema.Compiler) ([]*jsonschema.Schema, err
 			return nil, fmt.Errorf("%s and %s have the same $id", other.url, doc.url)
 		}
 		l.byLocation[id] = doc
-		roots = append(roots, root)
+		if doc.apiDraft() == nil && (i > 0 || fragment == "") {
+			roots = append(roots, root)
+		}
 	}
 	return roots, nil
 }

@@ -87,12 +87,12 @@ func (x *nameIndex) hasLookalike(name string) bool {
 	return twinned || !declared && len(x.spellings(name)) > 0
 }
 
-// shown returns name as an error may show it.
-func (x *nameIndex) shown(name string) string {
+// inMember puts f under name, which it shows only if the schema declares it.
+func (x *nameIndex) inMember(f *fault, name string) *fault {
 	if _, declared := x.twinned[name]; declared {
-		return name
+		return f.inMember(name)
 	}
-	return hidden
+	return f.inUndeclared(name)
 }
 
 // findLookalike finds a member that is not declared at its place, where one that differs only by case is. All branches
@@ -140,7 +140,7 @@ func (x *nameIndex) findLookalike(m *meter, value any, nodes []*node, listed []*
 		if member := value.(map[string]any)[name]; isContainer(member) {
 			m.spend(perChild)
 			if f := x.findLookalike(m, member, memberTargets(m, nodes, name), memberLiterals(listed, name)); f != nil {
-				return f.inMember(x.shown(name))
+				return x.inMember(f, name)
 			}
 		}
 	}
@@ -161,8 +161,7 @@ func memberTargets(m *meter, nodes []*node, name string) (targets []*node) {
 		before := len(targets)
 		targets = targetsOf(targets, n, func(e edge) bool {
 			if e.reach == matchedMembers {
-				m.spend(e.pattern.cost(name))
-				return e.pattern.MatchString(name)
+				return e.pattern.matches(m, name)
 			}
 			return e.reach == namedMember && e.name == name
 		})

@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"strconv"
@@ -38,11 +39,17 @@ func (l limits) checkNumber(literal string) string {
 }
 
 // toDecimal reads a JSON number that has passed checkNumber.
-func toDecimal(literal string) decimal {
+func toDecimal(literal string) decimal { return decimalIn(nil, literal) }
+
+// decimalIn is toDecimal with room for the digits, which must not be used again while the result is.
+func decimalIn(room []byte, literal string) decimal {
 	mantissa, exponent := splitExponent(literal)
 	mantissa, negative := strings.CutPrefix(mantissa, "-")
 	whole, fraction, _ := strings.Cut(mantissa, ".")
-	padded := strings.TrimLeft(whole+fraction, "0")
+	if fraction != "" {
+		whole = view(append(append(room[:0], whole...), fraction...))
+	}
+	padded := strings.TrimLeft(whole, "0")
 	digits := strings.TrimRight(padded, "0")
 	if digits == "" {
 		return decimal{}
@@ -51,6 +58,23 @@ func toDecimal(literal string) decimal {
 }
 
 func (d decimal) isInteger() bool { return d.exponent >= 0 }
+
+func (d decimal) sign() int {
+	if d.negative {
+		return -1
+	}
+	return min(len(d.digits), 1)
+}
+
+func (d decimal) compare(other decimal) int {
+	if d.sign() != other.sign() {
+		return cmp.Compare(d.sign(), other.sign())
+	}
+	if order := cmp.Compare(len(d.digits)+d.exponent, len(other.digits)+other.exponent); order != 0 {
+		return d.sign() * order
+	}
+	return d.sign() * strings.Compare(d.digits, other.digits)
+}
 
 // integerText returns d in plain digits, if it is an integer of no more digits than 64 bits can need.
 func (d decimal) integerText() (string, bool) {
@@ -74,10 +98,17 @@ func fitsFloat(literal string, bits int) bool {
 	}
 	want := toDecimal(literal)
 	// Plain digits may be an ID, and an ID that merely prints the same converts to another integer.
-	text, short := want.integerText()
-	mayBeID := short && text == literal
-	if !mayBeID && toDecimal(strconv.FormatFloat(f, 'e', -1, bits)) == want {
-		return true
+	if text, short := want.integerText(); !short || text != literal {
+		double, _ := strconv.ParseFloat(literal, 64)
+		// C prints a float as a double, and a double with up to 17 digits: 9.99 as 9.9900000000000002.
+		const mostDigits = 17
+		spells := func(f float64) bool {
+			return len(want.digits) <= mostDigits && toDecimal(strconv.FormatFloat(f, 'e', len(want.digits)-1, 64)) == want
+		}
+		shortest := func(f float64, bits int) decimal { return toDecimal(strconv.FormatFloat(f, 'e', -1, bits)) }
+		if shortest(f, bits) == want || spells(f) || shortest(f, bits) == shortest(double, 64) && spells(double) {
+			return true
+		}
 	}
 	return f == math.Trunc(f) && toDecimal(strconv.FormatFloat(f, 'f', 0, 64)) == want
 }

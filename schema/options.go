@@ -46,12 +46,13 @@ var (
 type Option func(*config) error
 
 type config struct {
-	draft        *jsonschema.Draft
-	lax          bool
-	lint         bool
-	mounts       []mount
-	limits       limits
-	stepsPerByte int
+	draft               *jsonschema.Draft
+	draftNamed          bool
+	lax, allowUnknown   bool
+	lint, checksContent bool
+	mounts              []mount
+	limits              limits
+	stepsPerByte        int
 }
 
 func newConfig(opts []Option) (*config, error) {
@@ -64,13 +65,17 @@ func newConfig(opts []Option) (*config, error) {
 			return nil, err
 		}
 	}
+	if cfg.lax && cfg.allowUnknown {
+		return nil, errors.New("InsecureLax checks no format and warns of nothing, so it cannot go with InsecureAllowUnknown; give one of them")
+	}
 	return cfg, nil
 }
 
-// WithDraft sets the draft of a schema that has no $schema. The default is [Draft2020].
+// WithDraft sets the draft of a schema that has no $schema, or one that is neither a draft's nor supplied. The default is
+// [Draft2020], and for an OpenAPI or AsyncAPI document the draft that its version is based on.
 func WithDraft(draft Draft) Option {
 	return func(c *config) error {
-		if c.draft = drafts[draft]; c.draft == nil {
+		if c.draft, c.draftNamed = drafts[draft], true; c.draft == nil {
 			return fmt.Errorf("WithDraft: the draft is %q; it must be 4, 6, 7, 2019-09 or 2020-12", draft)
 		}
 		return nil
@@ -82,6 +87,24 @@ func WithDraft(draft Draft) Option {
 func InsecureLax() Option {
 	return func(c *config) error {
 		c.lax = true
+		return nil
+	}
+}
+
+// InsecureAllowUnknown is for other people's schemas. A keyword or format that is unknown, or that the draft ignores
+// where it stands, checks nothing and is listed by [Schema.Warnings]. All the rest is checked, formats included.
+func InsecureAllowUnknown() Option {
+	return func(c *config) error {
+		c.allowUnknown = true
+		return nil
+	}
+}
+
+// WithContentSchema checks each contentSchema: the string, decoded if its contentEncoding is base64, must be JSON that
+// matches it, under the same strict parse, bounds and budget. By default the keyword only annotates.
+func WithContentSchema() Option {
+	return func(c *config) error {
+		c.checksContent = true
 		return nil
 	}
 }

@@ -207,7 +207,7 @@ func (p *parser) object(t *tokens, depth int) (any, *fault) {
 		}
 		if members[name], f = p.value(t, depth); f != nil {
 			if p.names != nil {
-				name = p.names.shown(name)
+				return nil, p.names.inMember(f, name)
 			}
 			return nil, f.inMember(name)
 		}

@@ -2,27 +2,58 @@ package schema
 
 import (
 	"encoding/binary"
+	"errors"
+	"fmt"
 	"regexp"
 	"regexp/syntax"
 	"slices"
+	"strings"
 	"unicode"
 )
 
-// pattern is a regular expression with its cost.
+// pattern is a regular expression, translated to RE2, with its cost.
 type pattern struct {
 	*regexp.Regexp
-	width int
+	written string
+	width   int
+}
+
+// patterns compiles each text once.
+type patterns map[string]*pattern
+
+func (known patterns) compile(written string) (*pattern, error) {
+	if p := known[written]; p != nil {
+		return p, nil
+	}
+	p := &pattern{written: written}
+	text, err := translate(written)
+	if err == nil {
+		p.Regexp, err = regexp.Compile(text)
+	}
+	if fault, ok := errors.AsType[*syntax.Error](err); ok && !strings.Contains(written, fault.Expr) {
+		err = errors.New(fault.Code.String()) // It would quote the translation.
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the pattern `%s`: %w", clip(written), err)
+	}
+	p.width, known[written] = widthOf(text), p
+	return p, nil
 }
 
 // cost is the most steps that matching text can take.
 func (p *pattern) cost(text string) int64 { return int64(len(text)+1) * int64(p.width) }
+
+func (p *pattern) matches(m *meter, text string) bool {
+	m.spend(p.cost(text))
+	return p.MatchString(text)
+}
 
 // widthOf returns the most instructions of a valid expression that the matcher can have alive at one character. The
 // program's length would be a bound too, but a thousand times too high for an everyday ^.{1,1000}$.
 func widthOf(expression string) int {
 	parsed, _ := syntax.Parse(expression, syntax.Perl)
 	program, _ := syntax.Compile(parsed.Simplify())
-	const mostEffort = 2_000_000
+	mostEffort := 2_000_000 + 100*min(len(program.Inst), 3*mostRepeats)
 	samples := sampleRunes(program)
 	first := follow(program, nil, true)
 	width, effort := 1, 0

@@ -1,6 +1,8 @@
 package schema
 
 import (
+	"cmp"
+	"fmt"
 	"strconv"
 	"strings"
 	"unicode"
@@ -17,12 +19,20 @@ type fault struct {
 	reason verdict.Reason
 	rule   string
 	place  string // a JSON pointer
+	// path is place with every name in it, and names quotes the members that are not allowed there. No log may have them.
+	path, names string
 }
 
 var pointerEscapes = strings.NewReplacer("~", "~0", "/", "~1")
 
 func (f *fault) inMember(name string) *fault {
-	f.place = "/" + pointerEscapes.Replace(name) + f.place
+	step := "/" + pointerEscapes.Replace(name)
+	f.place, f.path = step+f.place, step+f.path
+	return f
+}
+
+func (f *fault) inUndeclared(name string) *fault {
+	f.place, f.path = "/"+hidden+f.place, "/"+pointerEscapes.Replace(clip(name))+f.path
 	return f
 }
 
@@ -35,7 +45,17 @@ func (f *fault) Error() string {
 	return "at " + clip(f.place) + ": " + clip(f.rule)
 }
 
-func (f *fault) rejection() error { return &verdict.Rejection{Reason: f.reason, Detail: f.Error()} }
+// rejection has the undeclared names in its Err. They are quoted, so that letters are not grouped by them.
+func (f *fault) rejection() error {
+	rejection := &verdict.Rejection{Reason: f.reason, Detail: f.Error()}
+	switch path := cmp.Or(clip(f.path), "/"); {
+	case f.names != "":
+		rejection.Err = fmt.Errorf("not declared at %q: %s", path, clip(f.names))
+	case f.path != f.place:
+		rejection.Err = fmt.Errorf("the place is %q", path)
+	}
+	return rejection
+}
 
 // clip makes text fit for one line of a log.
 func clip(text string) string {

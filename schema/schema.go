@@ -1,6 +1,6 @@
 // Package schema checks JSON payloads that nobody vouches for.
 //
-// [Schema.Validate] parses a payload once and strictly, holds every field to a bound, and evaluates a JSON Schema
+// [Schema.Validate] reads a payload strictly, holds every field to a bound, and evaluates a JSON Schema
 // (drafts 4 to 2020-12) within a work budget. [Decode] reads a payload into a Go type, and refuses it where
 // encoding/json would quietly change it. Their errors name the place and the rule, never a value from the payload.
 //
@@ -8,10 +8,15 @@
 package schema
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
+	"strings"
 	"sync"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/millguard/millguard/verdict"
 )
@@ -19,11 +24,13 @@ import (
 // Schema is a compiled JSON Schema with its bounds. It is safe for concurrent use. A nil or zero Schema rejects every
 // payload.
 type Schema struct {
-	graph        *graph
-	names        *nameIndex
-	limits       limits
-	stepsPerByte int
-	engines      *sync.Pool // of *engine
+	graph           *graph
+	names           *nameIndex
+	limits          limits
+	stepsPerByte    int
+	warnings        []string
+	program         []op
+	engines, passes *sync.Pool
 }
 
 // Compile reads a schema in JSON or YAML, in UTF-8 or UTF-16. A $ref may lead within it, to a draft's meta-schema, or
@@ -32,20 +39,36 @@ type Schema struct {
 // Whatever would silently check nothing is an error that names it: an unknown keyword or format, or a keyword that the
 // draft ignores where it stands. Keywords that start with "x-" are free. Formats are asserted in every draft.
 func Compile(src []byte, opts ...Option) (*Schema, error) {
-	return compile(nil, "", src, opts)
+	return compile(nil, "", "", src, opts)
 }
 
 // CompileFS is [Compile] for the file name of fsys. A $ref may also lead to the other files of fsys, and nowhere
 // outside it. The files are read before it returns.
+//
+// A fragment after the name picks a schema inside the file, as in "openapi.yaml#/components/schemas/Order".
 func CompileFS(fsys fs.FS, name string, opts ...Option) (*Schema, error) {
 	if fsys == nil {
 		return nil, errors.New("schema: the file system is nil")
 	}
 	src, err := readFile(fsys, name)
+	fragment := ""
+	if i := strings.LastIndexByte(name, '#'); err != nil && i >= 0 {
+		name, fragment = name[:i], strings.TrimSuffix(name[i+1:], "/")
+		src, err = readFile(fsys, name)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("schema: %w", err)
 	}
-	return compile(fsys, name, src, opts)
+	return compile(fsys, name, fragment, src, opts)
+}
+
+// Warnings returns a line for each keyword that checks nothing and that [InsecureAllowUnknown] let pass. A guard logs them
+// when it is made.
+func (s *Schema) Warnings() []string {
+	if s == nil {
+		return nil
+	}
+	return slices.Clone(s.warnings)
 }
 
 // Validate returns nil if payload is within the bounds and matches the schema, and otherwise a [*verdict.Rejection]:
@@ -54,37 +77,58 @@ func CompileFS(fsys fs.FS, name string, opts ...Option) (*Schema, error) {
 //   - ambiguous: a member name is repeated, or differs only by case from one that the schema declares at that place.
 //   - schema: it does not match.
 //
+// Where the place or the rule is about members that the schema does not declare, their names are in the rejection's Err.
+//
 // The same payload always gets the same answer. Validate does not panic, and neither keeps nor changes payload.
-func (s *Schema) Validate(payload []byte) (err error) {
-	if s == nil || s.graph == nil {
+func (s *Schema) Validate(payload []byte) error {
+	switch {
+	case s == nil || s.graph == nil:
 		return &verdict.Rejection{Reason: verdict.Schema, Detail: "the schema was not made by Compile or CompileFS"}
+	case s.accepts(payload):
+		return nil
 	}
-	budget := int64(s.stepsPerByte) * (int64(len(payload)) + freeBytes)
+	return s.askLibrary(payload)
+}
+
+func (s *Schema) budget(payload []byte) int64 {
+	return int64(s.stepsPerByte) * (int64(len(payload)) + freeBytes)
+}
+
+func (s *Schema) accepts(payload []byte) bool {
+	p := s.passes.Get().(*pass)
+	defer s.passes.Put(p)
+	return p.run(payload)
+}
+
+// The library works on a tree, which takes sixty times the payload's bytes or more. So in the whole process only treeBytes
+// of payload are in it at once. A payload of up to smallBytes does not count, so that it never waits behind a flood.
+const (
+	treeBytes  = 1 << 20
+	smallBytes = 8 << 10
+)
+
+var trees = semaphore.NewWeighted(treeBytes)
+
+func (s *Schema) askLibrary(payload []byte) (err error) {
 	defer func() {
 		switch r := recover().(type) {
 		case nil:
 		case budgetSpent:
-			err = outOfBounds("validating takes more than the work budget of %d steps", budget).rejection()
+			err = outOfBounds("validating takes more than the work budget of %d steps", s.budget(payload)).rejection()
+		case *fault:
+			err = r.rejection()
 		default:
 			err = &verdict.Rejection{Reason: verdict.Schema, Detail: "the validator failed", Err: fmt.Errorf("panic: %v", r)}
 		}
 	}()
-
-	p := parser{limits: s.limits, names: s.names}
-	value, f := p.parse(payload)
-	if f != nil {
-		return f.rejection()
+	if weight := int64(min(len(payload), treeBytes)); weight > smallBytes {
+		_ = trees.Acquire(context.Background(), weight) // Only the context can fail it.
+		defer trees.Release(weight)
 	}
 	e := s.engines.Get().(*engine)
 	defer s.engines.Put(e)
-	e.left = budget
-	if p.sawLookalike {
-		f = s.names.findLookalike(&e.meter, value, []*node{s.graph.root}, nil)
-	}
-	if f == nil {
-		f = e.validate(e.root, value)
-	}
-	if f != nil {
+	e.left = s.budget(payload)
+	if f := e.check(s.graph.root, payload); f != nil {
 		return f.rejection()
 	}
 	return nil

@@ -257,7 +257,9 @@ func TestNoErrorHoldsAValueOrAnUndeclaredName(t *testing.T) {
 	for src, payloads := range rejected {
 		for _, payload := range payloads {
 			err := mustCompile(t, src).Validate([]byte(payload))
-			if err == nil || strings.Contains(fmt.Sprint(err, errors.Unwrap(err)), "4812") {
+			// The cause may have a name, and no value.
+			isName := strings.Contains(payload, quoted+":") || strings.Contains(payload, `"4812":`)
+			if err == nil || strings.Contains(err.Error(), "4812") || !isName && errors.Unwrap(err) != nil {
 				t.Errorf("%s on %s: %v", src, payload, err)
 			}
 		}
@@ -301,10 +303,10 @@ func TestASchemaThatWasNeverCompiledRejectsEverything(t *testing.T) {
 }
 
 func TestConcurrentCallsGetTheSameAnswersAsLoneOnes(t *testing.T) {
-	s := mustCompile(t, `{"anyOf":[{"items":{"$ref":"#"}},{"items":{"$ref":"#"}}],
+	s := mustCompile(t, `{"anyOf":[{"items":{"$ref":"#"}},{"items":{"$ref":"#"}}],"not":{"const":1},
 		"properties":{"a":false,"b":false,"c":false},"additionalProperties":{"type":"null"}}`, schema.WithWorkBudget(10))
 	answers := map[string]string{
-		nested(4, ""): "ok", nested(40, ""): "out_of_bounds", `{"c":1,"b":1,"a":1,"d":1}`: "schema: at /*: type",
+		nested(4, ""): "ok", nested(40, ""): "ok", nested(40, "1"): "out_of_bounds", `{"c":1,"b":1,"a":1,"d":1}`: "schema: at /*: type",
 		`{"c":1,"b":1,"a":1}`: "schema: at /a:", `{"C":1,"B":1}`: `ambiguous: a member name differs only by case from "b"`,
 	}
 	var wg sync.WaitGroup

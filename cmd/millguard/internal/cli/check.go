@@ -1,99 +1,125 @@
 package cli
 
 import (
+	"bufio"
+	"bytes"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
+	"io"
+	"maps"
+	"math"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/millguard/millguard/internal/bounds"
+	"github.com/millguard/millguard/internal/textfile"
 	"github.com/millguard/millguard/schema"
 )
 
-// schemaFlags say how to read a schema.
-type schemaFlags struct {
-	draft string
-	lax   bool
-	refs  []string
+// limitOptions are what --limit can set, beside bytes.
+var limitOptions = map[string]func(int) schema.Option{
+	"depth": schema.WithMaxDepth, "string-bytes": schema.WithMaxStringBytes, "members": schema.WithMaxMembers,
+	"number-length": schema.WithMaxNumberLength, "exponent": schema.WithMaxExponent, "budget": schema.WithWorkBudget,
 }
 
 func newCheck() *cobra.Command {
 	var file string
 	var flags schemaFlags
+	var lines, showNames bool
+	var limits map[string]int
+	limitNames := "bytes, " + strings.Join(slices.Sorted(maps.Keys(limitOptions)), ", ")
 	cmd := &cobra.Command{
 		Use:   "check --schema FILE [flags] PAYLOAD...",
 		Short: "Check payload files against a JSON Schema, as a guard does",
 		Long: "Check payload files against a JSON Schema, with a guard's strict parse and default bounds.\n" +
-			"It prints one line a file: \"FILE: ok\" or \"FILE: CODE: what and where\". A PAYLOAD of - is standard input.",
-		Example: "  millguard check --schema order.schema.json order1.json order2.json",
+			"It prints one line a file: \"FILE: ok\" or \"FILE: CODE: what and where\". A PAYLOAD of - is standard input.\n" +
+			"A .jsonl or .ndjson file has a payload on each line, and each gets its own \"FILE:LINE: ...\".",
+		Example: "  millguard check --schema order.schema.json order1.json order2.json\n" +
+			"  millguard check --schema 'openapi.yaml#/components/schemas/Order' --allow-unknown orders.jsonl",
 		RunE: func(cmd *cobra.Command, payloads []string) error {
 			if file == "" || len(payloads) == 0 {
 				return errors.New("check needs --schema FILE and at least one payload file; see 'millguard check --help'")
 			}
-			opts, err := flags.options()
+			opts, err := flags.options(cmd)
 			if err != nil {
 				return err
 			}
-			compiled, err := compileFile(file, "--schema", opts)
-			if err != nil {
-				return err
-			}
-			return judgeFiles(cmd, payloads, func(name string) error {
-				payload, err := readPayload(cmd, name, bounds.Payload)
-				if err != nil {
-					return err
+			size := bounds.Payload
+			for _, name := range slices.Sorted(maps.Keys(limits)) {
+				switch n := limits[name]; {
+				case limitOptions[name] != nil:
+					opts = append(opts, limitOptions[name](n))
+				case name != "bytes":
+					return fmt.Errorf("--limit names %q; the limits are %s", name, limitNames)
+				case n < 1 || n >= math.MaxInt32:
+					return fmt.Errorf("--limit bytes is %d; it must be at least 1 and under 2 GiB", n)
+				default:
+					size = n
 				}
-				return compiled.Validate(payload)
-			})
+			}
+			compiled, err := compileFile(cmd, file, "--schema", opts)
+			if err != nil {
+				return err
+			}
+			j := judge{cmd: cmd, showsCause: showNames}
+			for _, name := range payloads {
+				check := func(line int, payload []byte) error {
+					if err := checkSize(payload, size); err != nil {
+						return j.report(name, line, err)
+					}
+					return j.report(name, line, compiled.Validate(payload))
+				}
+				if lines || isJSONLines(name) {
+					err = eachLine(cmd, name, size, check)
+				} else if payload, unread := readLimited(cmd, name, size); unread == nil {
+					err = check(0, payload)
+				} else {
+					err = unread
+				}
+				j.failures = append(j.failures, err)
+			}
+			return j.result()
 		},
 	}
-	cmd.Flags().StringVar(&file, "schema", "", "the schema `FILE`, JSON or YAML; $ref may lead to files in or below its folder")
+	cmd.Flags().StringVar(&file, "schema", "",
+		"the schema `FILE`, JSON or YAML, or FILE#/POINTER for one inside it; $ref may lead to files in or below its folder")
+	cmd.Flags().BoolVar(&lines, "lines", false, "read every PAYLOAD as JSON Lines, whatever its name")
+	cmd.Flags().BoolVar(&showNames, "show-names", false, "show the member names that the schema does not declare; they may be personal data")
+	cmd.Flags().StringToIntVar(&limits, "limit", nil, "set a bound or the work budget, as `NAME=N`; may be repeated. The names: "+limitNames)
+	cmd.Flags().Lookup("limit").DefValue = ""
 	flags.define(cmd)
 	return cmd
 }
 
-func (f *schemaFlags) define(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&f.draft, "draft", string(schema.Draft2020),
-		"the `DRAFT` of a schema without $schema: 4, 6, 7, 2019-09 or 2020-12")
-	cmd.Flags().BoolVar(&f.lax, "lax", false, "let unknown keywords and format only annotate, as the specification does")
-	cmd.Flags().StringArrayVar(&f.refs, "ref", nil, "read a $ref under a URL from a folder, as `URL_PREFIX=DIR`; may be repeated")
-}
-
-func (f *schemaFlags) options() ([]schema.Option, error) {
-	draft := schema.Draft(f.draft)
-	if !slices.Contains([]schema.Draft{schema.Draft4, schema.Draft6, schema.Draft7, schema.Draft2019, schema.Draft2020}, draft) {
-		return nil, fmt.Errorf("--draft is %q; it must be 4, 6, 7, 2019-09 or 2020-12", f.draft)
+// eachLine calls use for each line that is not blank, with at most limit+1 of its bytes. A file with none has one empty payload.
+func eachLine(cmd *cobra.Command, name string, limit int, use func(line int, payload []byte) error) error {
+	file, err := openInput(cmd, name)
+	if err != nil {
+		return err
 	}
-	opts := []schema.Option{schema.WithDraft(draft)}
-	if f.lax {
-		opts = append(opts, schema.InsecureLax())
-	}
-	for _, ref := range f.refs {
-		prefix, dir, _ := strings.Cut(ref, "=")
-		if !strings.Contains(prefix, ":") || dir == "" {
-			return nil, fmt.Errorf("--ref is %q; it must be URL_PREFIX=DIR, such as https://example.com/schemas/=schemas", ref)
+	defer file.Close()
+	in := bufio.NewReader(textfile.NewReader(file))
+	var text []byte
+	for line, used, last := 1, false, byte(0); ; {
+		c, end := in.ReadByte()
+		switch {
+		case end != nil && end != io.EOF:
+			return end
+		case end == nil && c != '\n' && c != '\r':
+			if len(text) <= limit {
+				text = append(text, c)
+			}
+		case c == '\n' && last == '\r':
+		default:
+			if len(bytes.Trim(text, " \t")) > 0 || len(text) > limit || end != nil && !used {
+				used, err = true, errors.Join(use(line, text), cmd.Context().Err())
+			}
+			if line, text = line+1, text[:0]; err != nil || end != nil {
+				return err
+			}
 		}
-		if info, err := os.Stat(dir); err != nil {
-			return nil, fmt.Errorf("--ref: %w", err)
-		} else if !info.IsDir() {
-			return nil, fmt.Errorf("--ref: %s is not a folder", dir)
-		}
-		opts = append(opts, schema.WithRef(prefix, os.DirFS(dir)))
+		last = c
 	}
-	return opts, nil
-}
-
-// compileFile compiles the schema in file, which the command line calls role.
-func compileFile(file, role string, opts []schema.Option) (*schema.Schema, error) {
-	// Here the error has the path as it was typed.
-	if info, err := os.Stat(file); err != nil {
-		return nil, fmt.Errorf("%s: %w", role, err)
-	} else if info.IsDir() {
-		return nil, fmt.Errorf("%s: %s is a folder", role, file)
-	}
-	return schema.CompileFS(os.DirFS(filepath.Dir(file)), filepath.Base(file), opts...)
 }

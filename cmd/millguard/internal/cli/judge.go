@@ -5,77 +5,97 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/millguard/millguard/verdict"
 )
 
-// readLimited returns the file's bytes, or standard input for "-". Of a longer file it returns limit+1 bytes.
-func readLimited(cmd *cobra.Command, name string, limit int) ([]byte, error) {
-	in := cmd.InOrStdin()
-	if name != "-" {
-		file, err := os.Open(name)
-		if err != nil {
-			return nil, err
-		}
-		defer file.Close()
-		in = file
+// openInput opens a file, or standard input for "-".
+func openInput(cmd *cobra.Command, name string) (io.ReadCloser, error) {
+	if name == "-" {
+		return io.NopCloser(cmd.InOrStdin()), nil
 	}
+	return os.Open(name)
+}
+
+func isJSONLines(name string) bool {
+	ext := strings.ToLower(filepath.Ext(name))
+	return ext == ".jsonl" || ext == ".ndjson"
+}
+
+// readLimited returns the input's bytes. Of a longer one it returns limit+1.
+func readLimited(cmd *cobra.Command, name string, limit int) ([]byte, error) {
+	in, err := openInput(cmd, name)
+	if err != nil {
+		return nil, err
+	}
+	defer in.Close()
 	return io.ReadAll(io.LimitReader(in, int64(limit)+1))
 }
 
 // readPayload is readLimited for a payload: one over the limit gives a too_large rejection.
 func readPayload(cmd *cobra.Command, name string, limit int) ([]byte, error) {
 	payload, err := readLimited(cmd, name, limit)
-	if len(payload) > limit {
-		return nil, &verdict.Rejection{
-			Reason: verdict.TooLarge,
-			Detail: fmt.Sprintf("the payload has more than %d bytes, which is the limit", limit),
-		}
+	if err != nil {
+		return nil, err
 	}
-	return payload, err
+	return payload, checkSize(payload, limit)
 }
 
-// judgeFiles prints one line for each file: "ok", or the rejection that judge returns. Any other error, such as an
-// unreadable file, is returned once all files have had their turn.
-func judgeFiles(cmd *cobra.Command, names []string, judge func(name string) error) error {
-	var failures []error
-	var finding error
-	for _, name := range names {
-		err := judge(name)
-		rejection, rejected := errors.AsType[*verdict.Rejection](err)
-		if err != nil && !rejected {
-			failures = append(failures, err)
-			continue
-		}
-		if rejected {
-			finding = errFinding
-		}
-		if err := printJudgement(cmd, name, rejection); err != nil {
-			return err
-		}
+func checkSize(payload []byte, limit int) error {
+	if len(payload) <= limit {
+		return nil
 	}
-	if len(failures) > 0 {
-		return errors.Join(failures...)
-	}
-	return finding
+	return &verdict.Rejection{Reason: verdict.TooLarge, Detail: fmt.Sprintf("the payload has more than %d bytes, which is the limit", limit)}
 }
 
-func printJudgement(cmd *cobra.Command, name string, rejection *verdict.Rejection) error {
+// judge prints one line for each payload: "ok", or its rejection.
+type judge struct {
+	cmd        *cobra.Command
+	showsCause bool
+	// failures, such as unreadable files, are returned once all payloads have had their turn.
+	failures []error
+	finding  error
+}
+
+// report prints what came of a file, or of one of its lines. It returns an outcome that is no rejection.
+func (j *judge) report(file string, line int, outcome error) error {
+	rejection, rejected := errors.AsType[*verdict.Rejection](outcome)
+	if outcome != nil && !rejected {
+		return outcome
+	}
 	result := struct {
 		File   string         `json:"file"`
+		Line   int            `json:"line,omitempty"`
 		OK     bool           `json:"ok"`
 		Reason verdict.Reason `json:"reason,omitempty"`
 		Detail string         `json:"detail,omitempty"`
-	}{File: name, OK: rejection == nil}
+		Cause  string         `json:"cause,omitempty"`
+	}{File: file, Line: line, OK: !rejected}
 	text := "ok"
-	if rejection != nil {
-		result.Reason, result.Detail, text = rejection.Reason, rejection.Detail, rejection.Error()
+	if rejected {
+		j.finding, result.Reason, result.Detail, text = errFinding, rejection.Reason, rejection.Detail, rejection.Error()
 	}
-	if wantsJSON(cmd) {
-		return printJSON(cmd, result)
+	if rejected && j.showsCause && rejection.Err != nil {
+		result.Cause, text = rejection.Err.Error(), text+" ("+rejection.Err.Error()+")"
 	}
-	_, err := fmt.Fprintln(cmd.OutOrStdout(), printable(name+": "+text))
+	if wantsJSON(j.cmd) {
+		return printJSON(j.cmd, result)
+	}
+	if line > 0 {
+		file += ":" + strconv.Itoa(line)
+	}
+	_, err := fmt.Fprintln(j.cmd.OutOrStdout(), printable(file+": "+text))
 	return err
+}
+
+func (j *judge) result() error {
+	if err := errors.Join(j.failures...); err != nil {
+		return err
+	}
+	return j.finding
 }

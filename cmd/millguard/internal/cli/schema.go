@@ -34,14 +34,14 @@ func newSchemaLint() *cobra.Command {
 			if len(files) == 0 {
 				return errors.New("schema lint needs at least one schema file; see 'millguard schema lint --help'")
 			}
-			opts, err := flags.options()
+			opts, err := flags.options(cmd)
 			if err != nil {
 				return err
 			}
 			var failures []error
 			var finding error
 			for _, file := range files {
-				compiled, err := compileFile(file, "SCHEMA", opts)
+				compiled, err := compileFile(cmd, file, "SCHEMA", opts)
 				if err != nil {
 					failures = append(failures, err)
 					continue
@@ -73,7 +73,7 @@ func printFindings(cmd *cobra.Command, file string, findings []schema.Finding) e
 		}{file, len(findings) == 0, append([]schema.Finding{}, findings...)})
 	}
 	if len(findings) == 0 {
-		return printJudgement(cmd, file, nil)
+		return (&judge{cmd: cmd}).report(file, 0, nil)
 	}
 	for _, f := range findings {
 		if _, err := fmt.Fprintln(cmd.OutOrStdout(), printable(file+": "+f.String())); err != nil {

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -60,19 +59,15 @@ func newSchemaInfer() *cobra.Command {
 }
 
 func readSamples(cmd *cobra.Command, samples *infer.Samples, name string, arrays infer.Arrays) error {
-	in := cmd.InOrStdin()
-	if name != "-" {
-		file, err := os.Open(name)
-		if err != nil {
-			return err
-		}
-		defer file.Close()
-		if info, err := file.Stat(); err == nil && info.IsDir() {
-			return fmt.Errorf("%s is a folder; name its files, as in %s", name, filepath.Join(name, "*.json"))
-		}
-		in = file
+	if info, err := os.Stat(name); err == nil && info.IsDir() && name != "-" {
+		return fmt.Errorf("%s is a folder; name its files, as in %s", name, filepath.Join(name, "*.json"))
 	}
-	if ext := strings.ToLower(filepath.Ext(name)); arrays == "" && (ext == ".jsonl" || ext == ".ndjson") {
+	in, err := openInput(cmd, name)
+	if err != nil {
+		return err
+	}
+	defer in.Close()
+	if arrays == "" && isJSONLines(name) {
 		arrays = infer.ArrayIsPayload
 	}
 	before := samples.Count()

@@ -60,8 +60,8 @@ func (f *verifyFlags) run(cmd *cobra.Command, payloadFile string) error {
 	if err != nil {
 		return fmt.Errorf("--token-file: %w", err)
 	}
-	return judgeFiles(cmd, []string{payloadFile}, func(name string) error {
-		payload, err := readPayload(cmd, name, bounds.Payload)
+	verify := func() error {
+		payload, err := readPayload(cmd, payloadFile, bounds.Payload)
 		if err != nil {
 			return err
 		}
@@ -73,7 +73,10 @@ func (f *verifyFlags) run(cmd *cobra.Command, payloadFile string) error {
 		msg.Metadata.Set(authz.TokenKey, token)
 		_, err = verifier.Verify(cmd.Context(), msg, authz.WithFreshness(f.window))
 		return err
-	})
+	}
+	j := judge{cmd: cmd}
+	j.failures = append(j.failures, j.report(payloadFile, 0, verify()))
+	return j.result()
 }
 
 func (f *verifyFlags) validate(payloadFile string) error {
