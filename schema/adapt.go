@@ -34,7 +34,7 @@ func (l *loader) adapt(doc *document) (any, error) {
 	}
 	adapted := a.copy(doc.url+"#", base, doc.value)
 	if foreign != nil && !l.draftNamed {
-		return nil, fmt.Errorf("%s: $schema is %s: %w; supply it, or name the draft that applies with WithDraft or --draft", doc.url, doc.metaSchema(), foreign)
+		return nil, fmt.Errorf("%s: $schema is %s: %w, or name the draft that applies with WithDraft or --draft", doc.url, doc.metaSchema(), foreign)
 	} else if foreign != nil {
 		delete(adapted.(map[string]any), "$schema")
 	}

@@ -146,7 +146,7 @@ func (l *loader) open(address string) (io.ReadCloser, error) {
 	return io.NopCloser(bytes.NewReader(text)), err
 }
 
-var errNotSupplied = errors.New("it is not among the files that were supplied, and nothing is fetched")
+var errNotSupplied = errors.New("it is not among the files that were supplied, and nothing is fetched; see WithRef or --ref")
 
 // foreignMetaSchema says why the $schema of doc cannot be had, if it is neither a draft's nor supplied.
 func (l *loader) foreignMetaSchema(doc *document) error {

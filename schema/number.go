@@ -43,18 +43,32 @@ func toDecimal(literal string) decimal { return decimalIn(nil, literal) }
 
 // decimalIn is toDecimal with room for the digits, which must not be used again while the result is.
 func decimalIn(room []byte, literal string) decimal {
-	mantissa, exponent := splitExponent(literal)
-	mantissa, negative := strings.CutPrefix(mantissa, "-")
-	whole, fraction, _ := strings.Cut(mantissa, ".")
-	if fraction != "" {
-		whole = view(append(append(room[:0], whole...), fraction...))
+	d := decimal{negative: literal[0] == '-'}
+	digits, point := room[:0], false
+	for i := 0; i < len(literal); i++ {
+		switch c := literal[i]; {
+		case c == '.':
+			point = true
+		case c > '9':
+			_, exponent := splitExponent(literal[i:])
+			d.exponent, i = d.exponent+int(exponent), len(literal)
+		case c >= '0':
+			if c != '0' || len(digits) > 0 {
+				digits = append(digits, c)
+			}
+			if point {
+				d.exponent--
+			}
+		}
 	}
-	padded := strings.TrimLeft(whole, "0")
-	digits := strings.TrimRight(padded, "0")
-	if digits == "" {
+	if len(digits) == 0 {
 		return decimal{}
 	}
-	return decimal{negative, digits, int(exponent) - len(fraction) + len(padded) - len(digits)}
+	for ; digits[len(digits)-1] == '0'; d.exponent++ {
+		digits = digits[:len(digits)-1]
+	}
+	d.digits = view(digits)
+	return d
 }
 
 func (d decimal) isInteger() bool { return d.exponent >= 0 }

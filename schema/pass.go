@@ -30,7 +30,9 @@ type pass struct {
 	serial uint64
 
 	// hashing counts the open arrays whose items must be unique.
-	hashing           int
+	hashing int
+	// escapes says that the payload has a backslash somewhere.
+	escapes           bool
 	text, key, digits []byte
 }
 
@@ -71,7 +73,7 @@ func (p *pass) run(payload []byte) (valid bool) {
 	root := &p.program[p.graph.root.index]
 	p.left, p.hashing, p.trials, p.hashes, p.demands = p.budget(payload), 0, p.trials[:0], p.hashes[:0], append(p.demands[:0], demand{op: root})
 	return readText(payload, func(t *tokens) *fault {
-		p.tokens = t
+		p.tokens, p.escapes = t, bytes.IndexByte(payload, '\\') >= 0
 		p.value(0, p.decoder.PeekKind())
 		return nil
 	}) == nil && p.passed[root.index]
@@ -114,7 +116,7 @@ func (p *pass) readDelimiter() {
 func (p *pass) readString() string {
 	raw := p.read()
 	text := raw[1 : len(raw)-1]
-	if bytes.IndexByte(text, '\\') >= 0 {
+	if p.escapes && bytes.IndexByte(text, '\\') >= 0 {
 		p.text, _ = jsontext.AppendUnquote(p.text[:0], raw) // The decoder has checked it.
 		text = p.text
 	}
@@ -308,15 +310,17 @@ func (p *pass) checkName(base int, name string) {
 // demandMember adds what trial i asks of a member, and reports whether it declares the name.
 func (p *pass) demandMember(i int, name string) bool {
 	s, before := &p.trials[i], len(p.demands)
-	m, declared := s.members[name]
-	if s.seen |= m.bit; m.required {
-		s.count++
+	m := s.member(name)
+	if m != nil {
+		if s.seen |= m.bit; m.required {
+			s.count++
+		}
+		if m.op != nil {
+			p.demands = append(p.demands, demand{trial: i, op: m.op})
+		}
 	}
-	if m.op != nil {
-		p.demands = append(p.demands, demand{trial: i, op: m.op})
-	}
-	for _, e := range s.patterns {
-		if e.pattern.matches(&p.meter, name) {
+	for j := range s.patterns {
+		if e := &s.patterns[j]; e.pattern.matches(&p.meter, name) {
 			p.demands = append(p.demands, demand{trial: i, op: &p.program[e.to.index]})
 		}
 	}
@@ -330,14 +334,14 @@ func (p *pass) demandMember(i int, name string) bool {
 		giveUpIf(p.evaluated(s.perhaps, name)) // It depends on which branches will match.
 		p.demands = append(p.demands, demand{trial: i, op: s.unevaluated})
 	}
-	return declared
+	return m != nil
 }
 
 // evaluated reports whether one of the subschemas has a keyword for the member.
 func (p *pass) evaluated(by []*op, name string) bool {
 	return slices.ContainsFunc(by, func(o *op) bool {
 		p.spend(int64(lookupSteps + len(name)/32))
-		return o.members[name].op != nil || o.applied.AdditionalProperties != nil || o.unevaluated != nil ||
+		return o.applied.Properties[name] != nil || o.applied.AdditionalProperties != nil || o.unevaluated != nil ||
 			slices.ContainsFunc(o.patterns, func(e edge) bool { return e.pattern.matches(&p.meter, name) })
 	})
 }

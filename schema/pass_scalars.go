@@ -57,13 +57,19 @@ func (p *pass) checkNumber(base int, literal string) uint64 {
 		kind |= kindInteger
 	}
 	p.spend(int64((len(p.trials) - base) * len(literal)))
-	p.key = appendNumberKey(p.key[:0], d)
+	key := func() []byte {
+		p.key = appendNumberKey(p.key[:0], d)
+		return p.key
+	}
 	for i := base; i < len(p.trials); i++ {
 		if s := &p.trials[i]; s.admits(kind) {
-			s.failed = !s.assertions.lists(p.key) || !s.assertions.fitsFormat(d) || !s.allowsNumber(d)
+			s.failed = len(s.assertions.choices) > 0 && !s.assertions.lists(key()) || !s.assertions.fitsFormat(d) || !s.allowsNumber(d)
 		}
 	}
-	return p.hashOfKey()
+	if p.hashing == 0 {
+		return 0
+	}
+	return maphash.Bytes(hashSeed, key())
 }
 
 func (o *op) allowsNumber(d decimal) bool {
@@ -100,12 +106,5 @@ func (p *pass) checkLiteral(base int, letter byte) uint64 {
 			s.failed = !s.assertions.lists(p.key)
 		}
 	}
-	return p.hashOfKey()
-}
-
-func (p *pass) hashOfKey() uint64 {
-	if p.hashing == 0 {
-		return 0
-	}
-	return maphash.Bytes(hashSeed, p.key)
+	return uint64(letter)
 }

@@ -16,6 +16,7 @@ type pattern struct {
 	*regexp.Regexp
 	written string
 	width   int
+	table   table
 }
 
 // patterns compiles each text once.
@@ -36,7 +37,9 @@ func (known patterns) compile(written string) (*pattern, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the pattern `%s`: %w", clip(written), err)
 	}
-	p.width, known[written] = widthOf(text), p
+	parsed, _ := syntax.Parse(text, syntax.Perl)
+	program, _ := syntax.Compile(parsed.Simplify())
+	p.width, p.table, known[written] = widthOf(program), tableOf(program), p
 	return p, nil
 }
 
@@ -45,36 +48,27 @@ func (p *pattern) cost(text string) int64 { return int64(len(text)+1) * int64(p.
 
 func (p *pattern) matches(m *meter, text string) bool {
 	m.spend(p.cost(text))
+	if matches, known := p.table.match(text); known {
+		return matches
+	}
 	return p.MatchString(text)
 }
 
-// widthOf returns the most instructions of a valid expression that the matcher can have alive at one character. The
+// widthOf returns the most instructions that the matcher can have alive at one character. The
 // program's length would be a bound too, but a thousand times too high for an everyday ^.{1,1000}$.
-func widthOf(expression string) int {
-	parsed, _ := syntax.Parse(expression, syntax.Perl)
-	program, _ := syntax.Compile(parsed.Simplify())
+func widthOf(program *syntax.Prog) int {
 	mostEffort := 2_000_000 + 100*min(len(program.Inst), 3*mostRepeats)
 	samples := sampleRunes(program)
-	first := follow(program, nil, true)
+	first := follow(program, nil, ^syntax.EmptyOp(0))
 	width, effort := 1, 0
 	seen := map[string]bool{}
 	for pending := [][]uint32{first}; len(pending) > 0; pending = pending[1:] {
 		alive := pending[0]
 		width = max(width, len(alive))
 		for _, r := range samples {
-			var moved []uint32
-			for _, pc := range alive {
-				if inst := &program.Inst[pc]; len(inst.Rune) > 0 && inst.MatchRune(r) {
-					moved = append(moved, inst.Out)
-				}
-			}
-			var key []byte
-			for _, pc := range moved {
-				key = binary.AppendUvarint(key, uint64(pc))
-			}
-			if !seen[string(key)] {
-				seen[string(key)] = true
-				next := follow(program, moved, false)
+			if moved, key := step(program, alive, r); !seen[key] {
+				seen[key] = true
+				next := follow(program, moved, ^syntax.EmptyBeginText)
 				pending = append(pending, next)
 				effort += 10 * len(next)
 			}
@@ -84,6 +78,17 @@ func widthOf(expression string) int {
 		}
 	}
 	return width
+}
+
+// step returns the instructions that come after those alive that take r, and a key for them.
+func step(program *syntax.Prog, alive []uint32, r rune) (moved []uint32, key string) {
+	var packed []byte
+	for _, pc := range alive {
+		if inst := &program.Inst[pc]; len(inst.Rune) > 0 && inst.MatchRune(r) {
+			moved, packed = append(moved, inst.Out), binary.AppendUvarint(packed, uint64(inst.Out))
+		}
+	}
+	return moved, string(packed)
 }
 
 // sampleRunes returns the start of every range in program. Whatever ranges a rune is in, one of these is in them all.
@@ -108,8 +113,9 @@ func sampleRunes(program *syntax.Prog) []rune {
 	return slices.Compact(samples)
 }
 
-// follow returns, in order, the instructions reached without reading from those given and from a new start.
-func follow(program *syntax.Prog, from []uint32, atStart bool) []uint32 {
+// follow returns, in order, the instructions reached without reading from those given and from a new start, at a place where
+// these anchors hold.
+func follow(program *syntax.Prog, from []uint32, at syntax.EmptyOp) []uint32 {
 	var alive []uint32
 	seen := map[uint32]bool{}
 	for stack := append(slices.Clone(from), uint32(program.Start)); len(stack) > 0; {
@@ -126,7 +132,7 @@ func follow(program *syntax.Prog, from []uint32, atStart bool) []uint32 {
 		case syntax.InstCapture, syntax.InstNop:
 			stack = append(stack, inst.Out)
 		case syntax.InstEmptyWidth:
-			if atStart || syntax.EmptyOp(inst.Arg)&syntax.EmptyBeginText == 0 {
+			if syntax.EmptyOp(inst.Arg)&^at == 0 {
 				stack = append(stack, inst.Out)
 			}
 		}

@@ -2,6 +2,7 @@ package schema_test
 
 import (
 	"encoding/json"
+	"math/rand/v2"
 	"regexp"
 	"strings"
 	"testing"
@@ -80,4 +81,24 @@ func FuzzWhatRE2CompilesStillCompilesAndMatchesPlainText(f *testing.F) {
 			t.Errorf("%q on %q: %v", pattern, text, err)
 		}
 	})
+}
+
+func TestASmallPatternMatchesAsPackageRegexpDoes(t *testing.T) {
+	m := maker{rand.New(rand.NewPCG(1, 2))}
+	var part func(depth int) string
+	part = func(depth int) string {
+		if depth == 0 {
+			return m.one("a", "b", "[ab]", "[^a]", ".", "^", "$", `\d`, "(?i:A)", "é", `\b`, "")
+		}
+		a, b := part(depth-1), part(m.IntN(depth))
+		return m.one(a+b, a+b, "(?:"+a+"|"+b+")", "(?:"+a+")"+m.one("*", "+", "?", "{2}", "{1,3}")+b)
+	}
+	for range 400 {
+		pattern := part(3)
+		s, re := mustCompile(t, `{"pattern":`+quote(pattern)+`}`), regexp.MustCompile(pattern)
+		for range 20 {
+			text := strings.ReplaceAll(list(m.IntN(6), func(int) string { return m.one("a", "a", "b", "b", "A", "1", "\n", "é") }), ",", "")
+			expectCase(t, pattern, s, []byte(quote(text)), re.MatchString(text))
+		}
+	}
 }

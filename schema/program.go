@@ -22,7 +22,9 @@ type op struct {
 	bounds   []bound
 	multiple *divisor
 
-	members  map[string]member
+	members map[string]*member
+	// few repeats members if there are so few that a search beats a hash.
+	few      []*member
 	required int
 	patterns []edge
 	// others is additionalProperties, and closed says that it is false.
@@ -59,6 +61,7 @@ var kindNames = []string{"null", "boolean", "integer", "number", "string", "arra
 
 // member is what an op says of a name that it declares.
 type member struct {
+	name     string
 	op       *op
 	required bool
 	// bit stands for the name in a dependency, if it is in one.
@@ -110,6 +113,19 @@ func compileProgram(g *graph) []op {
 	return ops
 }
 
+// member returns nil for a name that the node does not declare.
+func (o *op) member(name string) *member {
+	if o.few == nil {
+		return o.members[name]
+	}
+	for _, m := range o.few {
+		if m.name == name {
+			return m
+		}
+	}
+	return nil
+}
+
 func (o *op) compileScalars() {
 	a, s := &o.assertions, &o.applied
 	for i, name := range kindNames {
@@ -148,13 +164,15 @@ func (o *op) compileScalars() {
 
 func (o *op) compileMembers() {
 	s := &o.applied
-	o.closed, o.members = s.AdditionalProperties == false, make(map[string]member, len(o.declared))
+	o.closed, o.members = s.AdditionalProperties == false, make(map[string]*member, len(o.declared))
 	for name := range o.declared {
-		o.members[name] = member{}
+		if o.members[name] = (&member{name: name}); len(o.declared) <= 8 {
+			o.few = append(o.few, o.members[name])
+		}
 	}
 	for _, name := range s.Required {
 		if !o.members[name].required {
-			o.members[name], o.required = member{required: true}, o.required+1
+			o.members[name].required, o.required = true, o.required+1
 		}
 	}
 	for name, needed := range s.DependentRequired {
@@ -178,7 +196,6 @@ func (o *op) depend(name string, needed []string, sub *op) {
 			if m.bit = taken + 1; m.bit == 0 {
 				o.beyond |= kindObject
 			}
-			o.members[name] = m
 		}
 		return m.bit
 	}
@@ -211,9 +228,7 @@ func (o *op) link(e edge, to *op) {
 	case "dependentSchemas":
 		o.depend(e.name, nil, to)
 	case "properties":
-		m := o.members[e.name]
-		m.op = to
-		o.members[e.name] = m
+		o.members[e.name].op = to
 	case "patternProperties":
 		o.patterns = append(o.patterns, e)
 	case "additionalProperties":
