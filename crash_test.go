@@ -41,6 +41,7 @@ func living[T any](m *mortal, method string, call func() (T, error)) (none T, er
 }
 
 func (m *mortal) Claim(ctx context.Context, req backend.Request) (backend.Record, error) {
+	req.Admission = nil // As in a Redis Cluster, so that there are more steps to die between.
 	return living(m, "Claim", func() (backend.Record, error) { return m.Backend.Claim(ctx, req) })
 }
 

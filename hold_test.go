@@ -41,6 +41,11 @@ func (h *hitch) at(method string) error {
 	return h.before()
 }
 
+func (h *hitch) Claim(ctx context.Context, req backend.Request) (backend.Record, error) {
+	req.Admission = nil // As in a Redis Cluster, so that each step is a call.
+	return h.Backend.Claim(ctx, req)
+}
+
 func (h *hitch) Spend(ctx context.Context, s backend.Spending) (time.Duration, error) {
 	_ = h.at("Spend")
 	return h.Backend.Spend(ctx, s)

@@ -22,9 +22,9 @@ import (
 	"github.com/millguard/millguard/authz"
 	"github.com/millguard/millguard/deadletter"
 	"github.com/millguard/millguard/idempotency"
+	"github.com/millguard/millguard/internal/decoded"
 	"github.com/millguard/millguard/internal/engine"
 	"github.com/millguard/millguard/internal/subscription"
-	"github.com/millguard/millguard/schema"
 )
 
 // Store keeps a guard's claims and dead letters. The packages under store implement it; others cannot.
@@ -130,14 +130,15 @@ func (g *Guard) Middleware(h message.HandlerFunc) message.HandlerFunc {
 }
 
 // PayloadFrom decodes the payload that the guard checked, from the context of a guarded handler's message. It is
-// [schema.Decode], so a handler that returns its error rejects the message. With [WithPayloadType] it cannot fail.
+// schema.Decode, so a handler that returns its error rejects the message. With [WithPayloadType] it cannot fail. The
+// payload is decoded once for the checks and the handler together, and each call gets a value of its own.
 func PayloadFrom[T any](ctx context.Context) (T, error) {
 	d := engine.From(ctx)
 	if d == nil {
 		var none T
 		return none, errors.New("millguard: the context is not that of a guarded handler's message")
 	}
-	return schema.Decode[T](d.Original.Payload)
+	return decoded.As[T](ctx, d.Original.Payload)
 }
 
 // AttemptFrom returns which attempt this is, from 1, or 0 outside a guarded handler.

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/millguard/millguard/deadletter"
+	"github.com/millguard/millguard/internal/decoded"
 	"github.com/millguard/millguard/internal/jsonfield"
-	"github.com/millguard/millguard/schema"
 )
 
 // WithReplayCheck is asked, before a released dead letter runs, whether it is still correct to run it: the order may
@@ -26,7 +26,7 @@ func WithReplayCheck[T any](stillCorrect func(ctx context.Context, payload T, ag
 			return errors.New("WithReplayCheck is given twice")
 		}
 		c.replayCheck = func(ctx context.Context, raw []byte, age time.Duration) (bool, error) {
-			payload, err := schema.Decode[T](raw)
+			payload, err := decoded.As[T](ctx, raw)
 			if err != nil {
 				return false, err
 			}

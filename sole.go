@@ -17,7 +17,10 @@ import (
 type soleHandler struct{ name atomic.Pointer[string] }
 
 func (s *soleHandler) serves(name string) bool {
-	return name == "" || s.name.CompareAndSwap(nil, &name) || *s.name.Load() == name
+	if name != "" && s.name.Load() == nil {
+		s.name.CompareAndSwap(nil, new(name))
+	}
+	return name == "" || *s.name.Load() == name
 }
 
 func (s *soleHandler) check(d *engine.Delivery, next message.HandlerFunc) ([]*message.Message, error) {

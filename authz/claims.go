@@ -56,10 +56,16 @@ type order struct {
 	Seq int64  `json:"seq"`
 }
 
+// header is what a token's first part says, and that part.
+type header struct {
+	encoded string
+	alg     Algorithm
+	keyID   string
+}
+
 // jws is a token taken apart.
 type jws struct {
-	alg       Algorithm
-	keyID     string
+	header
 	claims    claims
 	input     string // what the signature covers
 	signature []byte
@@ -69,49 +75,47 @@ func badToken(format string, args ...any) error {
 	return &verdict.Rejection{Reason: verdict.BadToken, Detail: fmt.Sprintf(format, args...)}
 }
 
-// parseToken checks a token's form. golang-jwt's parser is not used for it, since that one matches names in any case,
+// parse checks a token's form. golang-jwt's parser is not used for it, since that one matches names in any case,
 // merges repeated ones and repairs invalid UTF-8. Errors name only what this package defines, never the token's text.
-func parseToken(compact string) (*jws, error) {
+// A header that has been read before is not read again.
+func (t *jws) parse(compact string, seen *header) error {
 	// Even the strict base64 decoder skips line ends.
 	if strings.Count(compact, ".") != 2 || strings.Contains(compact, "\r") || strings.Contains(compact, "\n") {
-		return nil, badToken("the token is not three base64url parts joined by dots")
+		return badToken("the token is not three base64url parts joined by dots")
 	}
 	first, last := strings.IndexByte(compact, '.'), strings.LastIndexByte(compact, '.')
-	token := &jws{input: compact[:last]}
-
-	header, err := decodePart("header", compact[:first])
+	if t.input = compact[:last]; seen != nil && seen.encoded == compact[:first] {
+		t.header = *seen
+	} else if err := t.header.read(compact[:first]); err != nil {
+		return err
+	}
+	err := t.claims.read(compact[first+1 : last])
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if err := token.readHeader(header); err != nil {
-		return nil, err
+	if t.signature, err = b64.DecodeString(compact[last+1:]); err != nil {
+		return badToken("the signature is not canonical base64url")
 	}
-	body, err := decodePart("claim set", compact[first+1:last])
-	if err != nil {
-		return nil, err
-	}
-	if err := token.claims.read(body); err != nil {
-		return nil, err
-	}
-	if token.signature, err = b64.DecodeString(compact[last+1:]); err != nil {
-		return nil, badToken("the signature is not canonical base64url")
-	}
-	return token, nil
+	return nil
 }
 
-func decodePart(name, part string) (members, error) {
+func decodePart(name, part string, use func(name []byte, value jsontext.Value)) error {
 	raw, err := b64.DecodeString(part)
 	if err != nil {
-		return nil, badToken("the %s is not canonical base64url", name)
+		return badToken("the %s is not canonical base64url", name)
 	}
-	object := readMembers(raw)
-	if object == nil {
-		return nil, badToken("the %s is not a JSON object in UTF-8 with no repeated name", name)
+	if !eachMember(raw, use) {
+		return badToken("the %s is not a JSON object in UTF-8 with no repeated name", name)
 	}
-	return object, nil
+	return nil
 }
 
-func (t *jws) readHeader(header members) error {
+func (h *header) read(encoded string) error {
+	header := members{}
+	if err := decodePart("header", encoded, func(name []byte, value jsontext.Value) { header[string(name)] = value }); err != nil {
+		return err
+	}
+	h.encoded = encoded
 	for name := range header {
 		if known, ok := foldsTo(name, knownHeaders); ok && known != name {
 			return badToken("a header's name differs from %s only by case", known)
@@ -126,36 +130,46 @@ func (t *jws) readHeader(header members) error {
 		return badToken("the header's typ is not %s", tokenType)
 	}
 	alg, _ := readString(header["alg"])
-	if t.alg = algorithmNamed(alg); t.alg.method() == nil {
+	if h.alg = algorithmNamed(alg); h.alg.method() == nil {
 		return badToken("the header's alg is not one of EdDSA, Ed25519, ES256, RS256 and HS256")
 	}
-	if t.keyID, _ = readString(header["kid"]); t.keyID == "" {
+	if h.keyID, _ = readString(header["kid"]); h.keyID == "" {
 		return badToken("the header has no kid")
 	}
 	return nil
 }
 
-// read takes the defined claims out of body, and keeps the rest as the producer's own.
-func (c *claims) read(body members) error {
-	for _, name := range requiredClaims {
-		if _, present := body[name]; !present {
+// read takes the defined claims, and keeps the rest as the producer's own.
+func (c *claims) read(encoded string) error {
+	known := make([]jsontext.Value, len(knownClaims), 16)
+	if err := decodePart("claim set", encoded, func(name []byte, value jsontext.Value) {
+		if i := slices.Index(knownClaims, string(name)); i >= 0 {
+			known[i] = value
+		} else if c.own == nil {
+			c.own = members{string(name): value}
+		} else {
+			c.own[string(name)] = value
+		}
+	}); err != nil {
+		return err
+	}
+	for i, name := range requiredClaims {
+		if known[i] == nil {
 			return badToken("the claim %s is missing", name)
 		}
 	}
-	for _, name := range knownClaims {
-		if value, present := body[name]; present {
-			if ok, want := c.readClaim(name, value); !ok {
-				return badToken("the claim %s is not %s", name, want)
+	for i, value := range known {
+		if value != nil {
+			if ok, want := c.readClaim(knownClaims[i], value); !ok {
+				return badToken("the claim %s is not %s", knownClaims[i], want)
 			}
-			delete(body, name)
 		}
 	}
-	for name := range body {
+	for name := range c.own {
 		if why := reserved(name); why != "" {
 			return badToken("a claim's name %s", why)
 		}
 	}
-	c.own = body
 	return nil
 }
 
@@ -233,19 +247,12 @@ func readTime(value jsontext.Value) (time.Time, bool) {
 }
 
 func readMeta(value jsontext.Value) (map[string]string, bool) {
-	entries := readMembers(value)
-	if entries == nil {
-		return nil, false
-	}
-	meta := make(map[string]string, len(entries))
-	for name, raw := range entries {
+	meta, right := map[string]string{}, true
+	isObject := eachMember(value, func(name []byte, raw jsontext.Value) {
 		text, ok := readString(raw)
-		if !ok || name == TokenKey {
-			return nil, false
-		}
-		meta[name] = text
-	}
-	return meta, true
+		meta[string(name)], right = text, right && ok && string(name) != TokenKey
+	})
+	return meta, isObject && right
 }
 
 // actor is one link of the act claim. The outermost is the latest.

@@ -2,8 +2,6 @@ package authz
 
 import (
 	"bytes"
-	"errors"
-	"io"
 	"sync"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -25,40 +23,45 @@ func (s *scanner) reset(text []byte) {
 	s.decoder.Reset(&s.buffer)
 }
 
-// readMembers returns nil unless text is one object, in UTF-8 and with no repeated name. The values are parts of text.
-func readMembers(text []byte) members {
+// eachMember reports whether text is one object, in UTF-8 and with no repeated name. The values that it gives to use, even
+// before it finds a fault, are parts of text.
+func eachMember(text []byte, use func(name []byte, value jsontext.Value)) bool {
 	s := scanners.Get().(*scanner)
 	defer scanners.Put(s)
 	defer s.reset(nil)
 	s.reset(text)
-	if open, err := s.decoder.ReadToken(); err != nil || open.Kind() != '{' {
-		return nil
-	}
-	object := members{}
-	for {
-		token, err := s.decoder.ReadToken()
-		if err != nil {
-			return nil
-		}
-		if token.Kind() == '}' {
-			break
-		}
-		name := token.String()
+	next := func() (jsontext.Value, bool) {
 		value, err := s.decoder.ReadValue()
-		if err != nil {
-			return nil
-		}
 		end := int(s.decoder.InputOffset())
-		object[name] = text[end-len(value) : end : end]
+		return text[end-len(value) : end : end], err == nil
 	}
-	if _, err := s.decoder.ReadToken(); !errors.Is(err, io.EOF) {
-		return nil
+	if open, err := s.decoder.ReadToken(); err != nil || open.Kind() != '{' {
+		return false
 	}
-	return object
+	for s.decoder.PeekKind() == '"' {
+		name, named := next()
+		value, read := next()
+		if !named || !read {
+			return false
+		}
+		use(unquote(name), value)
+	}
+	end, err := s.decoder.ReadToken()
+	return err == nil && end.Kind() == '}' && len(bytes.TrimLeft(text[s.decoder.InputOffset():], " \t\r\n")) == 0
+}
+
+// unquote takes a string that a decoder has checked.
+func unquote(value jsontext.Value) []byte {
+	if bytes.IndexByte(value, '\\') < 0 {
+		return value[1 : len(value)-1]
+	}
+	text, _ := jsontext.AppendUnquote(nil, value)
+	return text
 }
 
 func readString(value jsontext.Value) (string, bool) {
-	var room [128]byte
-	text, err := jsontext.AppendUnquote(room[:0], value)
-	return string(text), err == nil
+	if value.Kind() != '"' {
+		return "", false
+	}
+	return string(unquote(value)), true
 }

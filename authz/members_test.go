@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 func FuzzMembersAreThoseOfUnmarshal(f *testing.F) {
@@ -26,8 +27,11 @@ func FuzzMembersAreThoseOfUnmarshal(f *testing.F) {
 			want = nil
 		}
 		own := bytes.Clone(text)
-		got := readMembers(own)
-		readMembers([]byte(`{"another":"use of the same scanner"}`))
+		got := members{}
+		if !eachMember(own, func(name []byte, value jsontext.Value) { got[string(name)] = value }) {
+			got = nil
+		}
+		eachMember([]byte(`{"another":"use of the same scanner"}`), func([]byte, jsontext.Value) {})
 		if !reflect.DeepEqual(got, want) || !bytes.Equal(own, text) {
 			t.Fatalf("got %q, want %q; the text became %q", got, want, own)
 		}

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/millguard/millguard/schema"
+	"github.com/millguard/millguard/internal/decoded"
 	"github.com/millguard/millguard/verdict"
 )
 
@@ -32,7 +32,7 @@ func RequireScope(scope string, more ...string) Policy {
 	}
 }
 
-// PolicyFor makes a [Policy] of a function that takes the payload as a T, decoded by [schema.Decode]. A payload that
+// PolicyFor makes a [Policy] of a function that takes the payload as a T, decoded by schema.Decode. A payload that
 // does not fit T is rejected before decide is called. For a nil function it returns nil, which a guard refuses when it
 // is made.
 func PolicyFor[T any](decide func(ctx context.Context, who Originator, payload T) error) Policy {
@@ -40,7 +40,7 @@ func PolicyFor[T any](decide func(ctx context.Context, who Originator, payload T
 		return nil
 	}
 	return func(ctx context.Context, who Originator, payload []byte) error {
-		typed, err := schema.Decode[T](payload)
+		typed, err := decoded.As[T](ctx, payload)
 		if err != nil {
 			return err
 		}

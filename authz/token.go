@@ -63,7 +63,7 @@ func (t *Token) CheckGrant() error {
 
 // Context returns ctx with the token's originator, for [OriginatorFrom] to find and a [Signer] to carry on.
 func (t *Token) Context(ctx context.Context) context.Context {
-	return context.WithValue(ctx, ctxkey.Originator, t.who)
+	return context.WithValue(ctx, ctxkey.Originator, &t.who)
 }
 
 // Originator is who caused a message, as a trusted issuer signed it. Only a [Verifier] makes one; the zero value is
@@ -76,8 +76,11 @@ type Originator struct {
 
 // OriginatorFrom returns the verified originator in the context of a guarded handler's message.
 func OriginatorFrom(ctx context.Context) (Originator, bool) {
-	who, _ := ctx.Value(ctxkey.Originator).(Originator)
-	return who, who.issuer != ""
+	who, _ := ctx.Value(ctxkey.Originator).(*Originator)
+	if who == nil {
+		return Originator{}, false
+	}
+	return *who, who.issuer != ""
 }
 
 // Issuer returns the service that signed the message.

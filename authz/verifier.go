@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -23,6 +24,8 @@ import (
 type Verifier struct {
 	audience string
 	verifierSettings
+	// lastHeader is that of the last token that was right. Most have the same.
+	lastHeader atomic.Pointer[header]
 }
 
 type verifierSettings struct {
@@ -77,7 +80,7 @@ func WithClockSkew(d time.Duration) VerifierOption {
 // NewVerifier returns a verifier for messages that were published to the topic audience. It needs at least one
 // [Trust].
 func NewVerifier(audience string, opts ...VerifierOption) (*Verifier, error) {
-	v := &Verifier{audience, verifierSettings{issuers: map[string]trusted{}, skew: wire.DefaultSkew}}
+	v := &Verifier{audience: audience, verifierSettings: verifierSettings{issuers: map[string]trusted{}, skew: wire.DefaultSkew}}
 	if err := v.configure(opts); err != nil {
 		return nil, fmt.Errorf("authz: NewVerifier: %w", err)
 	}
@@ -191,8 +194,9 @@ func (v *Verifier) Authenticate(ctx context.Context, msg *message.Message) (*Tok
 	if compact == "" {
 		return nil, unsigned(msg.Metadata)
 	}
-	parsed, err := parseToken(compact)
-	if err != nil {
+	var parsed jws
+	seen := v.lastHeader.Load()
+	if err := parsed.parse(compact, seen); err != nil {
 		return nil, err
 	}
 	c := &parsed.claims
@@ -216,6 +220,9 @@ func (v *Verifier) Authenticate(ctx context.Context, msg *message.Message) (*Tok
 		return nil, reject(verdict.WrongAudience, fmt.Sprintf("the token was not made for the topic %q", v.audience))
 	case c.bodyHash != hashOf(msg.Payload):
 		return nil, reject(verdict.Tampered, "the payload is not byte for byte the one that was signed")
+	}
+	if seen == nil || seen.encoded != parsed.encoded {
+		v.lastHeader.Store(&header{strings.Clone(parsed.encoded), parsed.alg, parsed.keyID})
 	}
 	for name, signed := range c.meta {
 		if value, present := msg.Metadata[name]; present && !wire.Survived(name, signed, value) {

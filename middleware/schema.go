@@ -1,10 +1,12 @@
 package middleware
 
 import (
+	"bytes"
 	"errors"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/millguard/millguard/internal/decoded"
 	"github.com/millguard/millguard/internal/engine"
 	"github.com/millguard/millguard/schema"
 	"github.com/millguard/millguard/verdict"
@@ -22,7 +24,10 @@ func Schema(s *schema.Schema) (message.HandlerMiddleware, error) {
 // allows and T cannot hold.
 func Decodes[T any]() message.HandlerMiddleware {
 	return engine.Gate(verdict.CheckSchema, func(d *engine.Delivery) error {
-		_, err := schema.Decode[T](d.Message.Payload)
+		if values := d.Decoded(); bytes.Equal(values.Payload, d.Message.Payload) {
+			return decoded.Fits[T](values)
+		}
+		_, err := schema.Decode[T](d.Message.Payload) // A middleware of the user's has changed it.
 		return err
 	})
 }

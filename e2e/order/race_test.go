@@ -54,6 +54,11 @@ func (i *interleaved) AddWaiter(ctx context.Context, key backend.Key, w backend.
 	return i.Backend.AddWaiter(ctx, key, w, retention)
 }
 
+func (i *interleaved) Claim(ctx context.Context, req backend.Request) (backend.Record, error) {
+	req.Admission = nil // As in a Redis Cluster, so that each step is a call.
+	return i.Backend.Claim(ctx, req)
+}
+
 func (i *interleaved) Enter(ctx context.Context, turn backend.Turn, latest bool, evict string) (backend.Sequence, error) {
 	_ = i.at("before it takes the turn")
 	return i.Backend.Enter(ctx, turn, latest, evict)

@@ -46,6 +46,8 @@ type settings struct {
 	typeEntry     bool
 
 	outputs, transactions, replayChecked bool
+	// claimCarries says that the store makes the calls for the rate and the turn with the claim.
+	claimCarries bool
 	// refusesWhenDone is a policy that refuses an order once it is paid.
 	refusesWhenDone bool
 	guardedTwice    bool
@@ -126,6 +128,7 @@ func drawSettings(d dice) settings {
 		heldQuota: oneOf(d, 2, 1000, 1000, 1000),
 
 		outputs: d.percent(50), transactions: d.percent(40), replayChecked: d.percent(30),
+		claimCarries:    d.percent(60),
 		refusesWhenDone: d.percent(30), guardedTwice: d.percent(4),
 
 		attempts: oneOf(d, 2, 3, 6), concurrency: oneOf(d, 1, 4, 64),

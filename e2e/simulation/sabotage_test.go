@@ -51,7 +51,7 @@ func TestABrokenStoreIsFound(t *testing.T) {
 			for seed := range uint64(100) {
 				h := simulate(t, seed+1, func(w *world) {
 					// A commit would notice a turn that the store never gave, and the message would only go round.
-					w.store.Backend, w.deployed.transactions = broken(w.store.Backend), false
+					w.store.Backend, w.deployed.transactions, w.deployed.claimCarries = broken(w.store.Backend), false, false
 				})
 				for _, b := range judge(h) {
 					if b.check != check {

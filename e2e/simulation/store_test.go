@@ -113,6 +113,9 @@ func poll[T any](ctx context.Context, c *connection, name pollName, longest time
 }
 
 func (c *connection) Claim(ctx context.Context, req backend.Request) (backend.Record, error) {
+	if c.wk == nil || !c.wk.settings.claimCarries {
+		req.Admission = nil
+	}
 	return ask(ctx, c, "Claim", func() (backend.Record, error) { return c.Backend.Claim(ctx, req) })
 }
 

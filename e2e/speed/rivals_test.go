@@ -10,6 +10,7 @@ import (
 	"errors"
 	"strings"
 	"sync"
+	"testing"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -32,14 +33,27 @@ func (s *bench) publicKey() ed25519.PublicKey {
 	return rig.Must(base64.RawURLEncoding.DecodeString(set.Keys[0].X))
 }
 
-// stock is golang-jwt, encoding/json, jsonschema and one SETNX. It does not tie the token to the payload.
-func (s *bench) stock() message.HandlerFunc {
+func stockValidator(tb testing.TB) func(payload []byte) error {
 	compiler := jsonschema.NewCompiler()
 	compiler.AssertFormat = true
 	if err := compiler.AddResource("order.json", strings.NewReader(orderSchema)); err != nil {
-		s.Fatal(err)
+		tb.Fatal(err)
 	}
-	validator, key, client := compiler.MustCompile("order.json"), s.publicKey(), s.server.Client()
+	validator := compiler.MustCompile("order.json")
+	return func(payload []byte) error {
+		var tree any
+		decoder := json.NewDecoder(bytes.NewReader(payload))
+		decoder.UseNumber()
+		if err := decoder.Decode(&tree); err != nil {
+			return err
+		}
+		return validator.Validate(tree)
+	}
+}
+
+// stock is golang-jwt, encoding/json, jsonschema and one SETNX. It does not tie the token to the payload.
+func (s *bench) stock() message.HandlerFunc {
+	validate, key, client := stockValidator(s.TB), s.publicKey(), s.server.Client()
 	parser := jwt.NewParser(jwt.WithValidMethods([]string{"EdDSA"}), jwt.WithIssuer(rig.Issuer), jwt.WithAudience(rig.Topic), jwt.WithExpirationRequired())
 	return func(msg *message.Message) ([]*message.Message, error) {
 		var claims struct {
@@ -49,13 +63,7 @@ func (s *bench) stock() message.HandlerFunc {
 		if _, err := parser.ParseWithClaims(msg.Metadata[authz.TokenKey], &claims, func(*jwt.Token) (any, error) { return key, nil }); err != nil {
 			return nil, err
 		}
-		var tree any
-		decoder := json.NewDecoder(bytes.NewReader(msg.Payload))
-		decoder.UseNumber()
-		if err := decoder.Decode(&tree); err != nil {
-			return nil, err
-		}
-		if err := validator.Validate(tree); err != nil || claims.Scope != rig.Scope {
+		if err := validate(msg.Payload); err != nil || claims.Scope != rig.Scope {
 			return nil, errors.Join(errRefused, err)
 		}
 		if first, err := client.SetNX(msg.Context(), "stock:"+claims.ID, 1, time.Hour).Result(); !first {

@@ -141,6 +141,28 @@ func BenchmarkAgainstStockAndFloor(b *testing.B) {
 	b.ReportMetric(float64(len(payload)), "payload-bytes")
 }
 
+// The two take turns too. An op is a thousand calls of each.
+func BenchmarkValidateAgainstStock(b *testing.B) {
+	const round = 1000
+	payload, own := []byte(order(10)), rig.Must(schema.Compile([]byte(orderSchema)))
+	var took [2]time.Duration
+	for validators := []func([]byte) error{stockValidator(b), own.Validate}; b.Loop(); {
+		for i, validate := range validators {
+			began := time.Now()
+			for range round {
+				if err := validate(payload); err != nil {
+					b.Fatal(err)
+				}
+			}
+			took[i] += time.Since(began)
+		}
+	}
+	b.ReportMetric(took[1].Seconds()*1e6/float64(b.N*round), "µs/call")
+	b.ReportMetric(took[0].Seconds()/took[1].Seconds(), "times-stock")
+	large := []byte(order(10_000))
+	b.ReportMetric(testing.AllocsPerRun(10, func() { _ = own.Validate(large) }), "allocs@950KB")
+}
+
 // With 64 in flight this is the one to profile. With 1 it shows that a lone message waits for no other.
 func BenchmarkGuard(b *testing.B) {
 	for _, workers := range []int{1, inFlight} {

@@ -37,7 +37,8 @@ func open(t *testing.T, client redis.UniversalClient, opts ...redisstore.Option)
 
 func suite(t *testing.T, client redis.UniversalClient, clock *servers.Redis, opts ...redisstore.Option) {
 	storetest.Run(t, func(t *testing.T, test func(*testing.T, storetest.Subject)) {
-		test(t, storetest.Subject{Store: open(t, client, append(opts, redisstore.WithPrefix(rand.Text()))...), Pass: clock.Pass})
+		_, cluster := client.(*redis.ClusterClient)
+		test(t, storetest.Subject{Store: open(t, client, append(opts, redisstore.WithPrefix(rand.Text()))...), Pass: clock.Pass, Apart: cluster})
 	})
 }
 

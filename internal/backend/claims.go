@@ -57,6 +57,8 @@ type Record struct {
 	Known, RanBefore bool
 	// Replaced is set with them: it is the fingerprint of that record, if it was another action's and had a first sight.
 	Replaced Fingerprint
+	// Admitted is what a Claim has done of its request's Admission. It is not stored either.
+	Admitted Admitted
 }
 
 // Request asks for a claim.
@@ -75,6 +77,36 @@ type Request struct {
 	// WillRun sets the record's Ran and Release.
 	WillRun          bool
 	Lease, Retention time.Duration
+	// Admission may be nil.
+	Admission *Admission
+}
+
+// NewRecord returns the record that the request makes for a key that has none.
+func (req *Request) NewRecord() Record {
+	rec := Record{
+		State: Running, Fingerprint: req.Fingerprint, Owner: req.Owner, Attempts: 1,
+		FirstSeen: req.FirstSeen.Truncate(time.Millisecond), Ran: req.WillRun, Wait: req.Lease,
+	}
+	if req.WillRun {
+		rec.Release = req.Release
+	}
+	return rec
+}
+
+// Admission is the calls that would follow a claim. A store may make them in the claim's round trip, if the key had no
+// record: Spend for each of the Spendings until one does not fit, which gets no place in a queue; if all fit and there are
+// any, Advance for Pass; and then Enter, with nobody to evict, if Turn has a number. Each is safe to repeat, so the caller
+// makes those of which it has no word.
+type Admission struct {
+	Spendings  []Spending
+	Pass, Turn Turn
+	Latest     bool
+}
+
+// Admitted says that the rates are spent and the pass is kept, and that the caller has the turn in a sequence that stood at Done.
+type Admitted struct {
+	Spent, Entered bool
+	Done           int64
 }
 
 // Write is a new state of a claim.

@@ -3,25 +3,64 @@ package engine
 import (
 	"context"
 	"slices"
-	"strconv"
 	"time"
 
+	"github.com/millguard/millguard/authz"
 	"github.com/millguard/millguard/internal/backend"
 	"github.com/millguard/millguard/internal/decide"
-	"github.com/millguard/millguard/internal/digest"
 	"github.com/millguard/millguard/internal/hold"
 	"github.com/millguard/millguard/internal/letter"
 	"github.com/millguard/millguard/internal/order"
-	"github.com/millguard/millguard/ratelimit"
 	"github.com/millguard/millguard/verdict"
 )
 
 // place returns the message's place in a sequence, which is zero if it has none.
-func (x *Claims) place(d *Delivery) (place order.Place) {
-	if x.Order != nil {
-		place, _ = x.Order.PlaceOf(x.Name, d.Token, d.Original.Payload)
-	}
+func (x *Claims) place(d *Delivery) order.Place {
+	place, _ := x.placeOf(d)
 	return place
+}
+
+// placeOf reads the payload once for each token.
+func (x *Claims) placeOf(d *Delivery) (order.Place, error) {
+	if known := &d.placed; x.Order != nil && (known.by != x || known.token != d.Token) {
+		known.by, known.token = x, d.Token
+		known.place, known.err = x.Order.PlaceOf(x.Name, d.Token, d.Original.Payload)
+	} else if x.Order == nil {
+		return order.Place{}, nil
+	}
+	return d.placed.place, d.placed.err
+}
+
+// placed is a delivery's place as it was last read.
+type placed struct {
+	by    *Claims
+	token *authz.Token
+	place order.Place
+	err   error
+}
+
+func (c *claim) turnAt(place order.Place) backend.Turn {
+	return backend.Turn{Key: place.Key, Seq: place.Seq, Claim: c.req.Key, Owner: c.req.Owner, Retention: c.Order.Retention}
+}
+
+// admission is what queue would ask of the store for a new claim, where nothing can come between the two.
+func (c *claim) admission() *backend.Admission {
+	d, place := c.d, c.place(c.d)
+	if len(c.Limits) == 0 && place.Seq == 0 || !c.req.WillRun || c.ignore != nil || d.e.aliases || !d.e.rate.Enforced ||
+		d.Replay != nil || len(c.Limits) > 0 && d.Token == nil {
+		return nil
+	}
+	a := &backend.Admission{}
+	for _, limit := range c.Limits {
+		a.Spendings = append(a.Spendings, c.spending(limit))
+	}
+	if len(c.Limits) > 0 {
+		a.Pass = c.passKept()
+	}
+	if place.Seq > 0 && d.e.order.Enforced && (d.Held == nil || !c.Order.Latest) { // See refuseForgotten.
+		a.Turn, a.Latest = c.turnAt(place), c.Order.Latest
+	}
+	return a
 }
 
 // queue takes a claimed message past its sender's rate limits, and then to its key's turn.
@@ -31,9 +70,9 @@ func (c *claim) queue() error {
 	if err != nil || c.Order == nil {
 		return err
 	}
-	place, err := c.Order.PlaceOf(c.Name, d.Token, d.Original.Payload)
+	place, err := c.placeOf(d)
 	if place.Seq > 0 {
-		err = d.e.takeTurn(c, backend.Turn{Key: place.Key, Seq: place.Seq, Claim: c.req.Key, Owner: c.req.Owner, Retention: c.Order.Retention}, waited)
+		err = d.e.takeTurn(c, c.turnAt(place), waited)
 	}
 	return d.Judge(verdict.CheckOrder, d.Refuse(decide.Admission, err))
 }
@@ -52,7 +91,12 @@ func (c *claim) enterTurn(turn backend.Turn, waited time.Duration) error {
 	if err := c.refuseForgotten(turn); err != nil {
 		return err
 	}
-	for turns, done := c.turns(), c.d.e.passed.Done(turn.Key); ; {
+	done := c.d.e.passed.Done(turn.Key)
+	if c.carried.Entered && (c.carried.Done == 0 || c.carried.Done >= done) {
+		c.turn = &turn
+		return nil
+	}
+	for turns := c.turns(); ; {
 		var holder backend.Record
 		seq, _, err := turns.Take(turn, c.Order.Decide(), func(rec backend.Record) bool {
 			holder = rec
@@ -102,8 +146,9 @@ func (d *Delivery) keepTurn(stop decide.Stop) {
 		return
 	}
 	if c, place := d.claim, d.claim.place(d); place.Seq > 0 && !c.Order.Latest {
-		turn := backend.Turn{Key: place.Key, Seq: place.Seq, Claim: c.req.Key, Owner: c.req.Owner, Retention: c.Order.Retention}
-		_, _ = askStore(d, once, func(ctx context.Context) (backend.Sequence, error) { return c.Store.Enter(ctx, turn, false, "") }) // Failing that, its next try does.
+		_, _ = askStore(d, once, func(ctx context.Context) (backend.Sequence, error) {
+			return c.Store.Enter(ctx, c.turnAt(place), false, "")
+		}) // Failing that, its next try does.
 	}
 }
 
@@ -155,110 +200,4 @@ func (c *claim) wake(waiters []backend.Waiter) error {
 		defer d.sub.Nudge(backend.HeldShelf(waiter.Guard))
 	}
 	return d.retryStore(d.e.order.record, func(ctx context.Context) error { return backend.Wake(ctx, c.Store, waiters) })
-}
-
-// spend lets a claimed message past the rate limits, or says why not. Of the time that the message has waited, it
-// returns what came after that.
-func (c *claim) spend(waited time.Duration) (time.Duration, error) {
-	d := c.d
-	judge := func(err error) error { return d.Judge(verdict.CheckRate, d.Refuse(decide.Admission, err)) }
-	switch {
-	case len(c.Limits) == 0 || c.ignore != nil:
-		return waited, nil //nolint:nilerr // To be ignored is no failure.
-	case d.Token == nil:
-		return waited, d.Refuse(decide.Admission, d.Unsigned(verdict.CheckRate))
-	}
-	if c.lease != nil && c.lease.Record.Known {
-		pass, err := askStore(d, d.e.rate.ask, func(ctx context.Context) (backend.Sequence, error) { return c.Store.Sequence(ctx, c.pass()) })
-		if err == nil && pass.Done > 0 {
-			if d.Held != nil { // Its key may creep along for longer than a pass is kept.
-				err = c.grantPass()
-			}
-			return min(waited, d.e.outages.Discount(pass.Idle)), judge(err)
-		}
-		if err == nil && d.e.rate.Enforced {
-			err = c.behindHeldCopy()
-		}
-		if err = judge(err); err != nil {
-			return 0, err
-		}
-	}
-	if d.Held != nil && d.Held.Head.Reason != verdict.RateLimited && !d.onInboxShelf() { // It has waited for its turn, and not for its rate.
-		waited = 0
-	}
-	for _, limit := range c.Limits {
-		if err := judge(c.spendOne(limit, waited)); err != nil {
-			return 0, err
-		}
-	}
-	return 0, judge(c.grantPass())
-}
-
-// behindHeldCopy keeps a copy of a message that is held for its rate from taking another place in the queue.
-func (c *claim) behindHeldCopy() error {
-	held, err := c.heldCopy()
-	if held == nil || held.Head.Reason != verdict.RateLimited {
-		return err
-	}
-	return c.d.Stop(decide.Stop{Kind: decide.Hold, Source: decide.Admission, Reason: verdict.RateLimited, Detail: "a copy of the message is held"})
-}
-
-func (c *claim) spendOne(limit ratelimit.Limit, waited time.Duration) error {
-	d, rate := c.d, decide.Rate{Limit: limit, Waited: waited}
-	if d.Held != nil {
-		rate.Wakes = d.Held.Takes
-	}
-	if d.onInboxShelf() { // Its first take is its first try.
-		rate.Wakes--
-	}
-	spending := backend.Spending{Bucket: c.bucket(limit), Action: c.req.Key, Limit: limit.Messages, Period: limit.Period}
-	if d.e.rate.Enforced {
-		spending.Queue = rate.Queue()
-	}
-	wait, err := askStore(d, d.e.rate.ask, func(ctx context.Context) (time.Duration, error) { return c.Store.Spend(ctx, spending) })
-	if err != nil || wait == 0 {
-		return err
-	}
-	if d.e.rate.Enforced {
-		c.over = limit.Per
-	}
-	return d.Stop(rate.Over(wait))
-}
-
-// bucket names one sender's spending under one limit. Stored buckets depend on it, so it never changes.
-func (c *claim) bucket(limit ratelimit.Limit) backend.Key {
-	who, subject := c.d.Token.Originator(), ""
-	if limit.Per == ratelimit.Originator {
-		subject = who.Subject()
-	}
-	sum := digest.Of("millguard rate 1", c.Name, string(limit.Per), who.Issuer(), subject,
-		strconv.Itoa(limit.Messages), strconv.FormatInt(int64(limit.Period), 10))
-	return backend.Key(sum[:])
-}
-
-// pass names the record that a claimed message is past the limits. Its count of attempts cannot say so: a worker may
-// die before it asks them, and a deferral gives the attempt back. A pass is kept as a sequence of one, which also tells
-// its age. Each release of a letter needs its own.
-func (c *claim) pass() backend.Key {
-	var release string
-	if c.d.Replay != nil {
-		release = c.d.Replay.Release
-	}
-	sum := digest.Of("millguard pass 1", string(c.req.Key[:]), string(c.req.Fingerprint[:]), release)
-	return backend.Key(sum[:])
-}
-
-// grantPass keeps the pass for as long as the message is likely to wait. One that outlasts it spends again.
-func (c *claim) grantPass() error {
-	if c.lease == nil { // De-duplication is only observed.
-		return nil
-	}
-	retention := 24 * time.Hour
-	if c.Order != nil {
-		retention = max(retention, 2*c.Order.GapTimeout)
-	}
-	return c.d.retryStore(c.d.e.rate.ask, func(ctx context.Context) error {
-		_, err := c.Store.Advance(ctx, backend.Turn{Key: c.pass(), Seq: 1, Retention: min(retention, c.Retention)})
-		return err
-	})
 }

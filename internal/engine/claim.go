@@ -44,6 +44,8 @@ type claim struct {
 	// lease is nil unless the delivery has it, and turn unless it has its key's turn.
 	lease *lease.Lease
 	turn  *backend.Turn
+	// carried is what the store did of the admission when it gave the claim.
+	carried backend.Admitted
 	// admitted says that nothing of the guard's stands before the handler any more.
 	admitted bool
 	// freeProbe says that it runs as the breaker's probe, and that a failure uses no attempt.
@@ -193,6 +195,7 @@ func (c *claim) take(refusal error, do work) ([]*message.Message, error) {
 	if d.past.unconfirmedOwner = ""; c.lease == nil {
 		return nil, c.unclaimed(rec)
 	}
+	c.carried = rec.Admitted
 	if err := c.spareHeld(); err != nil {
 		return nil, err
 	}
@@ -226,7 +229,7 @@ func (c *claim) prepare(refusal error) (err error) {
 		return d.Refuse(decide.Claim, err)
 	}
 	c.req.Owner, c.req.Forgive, c.req.WillRun = lease.NewOwner(), d.past.unconfirmedOwner, refusal == nil
-	if d.Replay == nil {
+	if c.req.Admission = c.admission(); d.Replay == nil {
 		return nil
 	}
 	// A claim that names a release turns the producer's copies away, which is right only for an action that was rejected.

@@ -17,6 +17,7 @@ import (
 	"github.com/millguard/millguard/internal/backend"
 	"github.com/millguard/millguard/internal/ctxkey"
 	"github.com/millguard/millguard/internal/decide"
+	"github.com/millguard/millguard/internal/decoded"
 	"github.com/millguard/millguard/internal/flow"
 	"github.com/millguard/millguard/internal/hold"
 	"github.com/millguard/millguard/internal/inherit"
@@ -61,6 +62,8 @@ type Delivery struct {
 	// looked is the claim's record, if it has been read without being claimed, and claim is set once it has been asked for.
 	looked *backend.Record
 	claim  *claim
+	placed placed
+	values decoded.Values
 	// intake is why it is on its way to the inbox shelf, if it is, and noRoom says that it was turned away there.
 	intake verdict.Reason
 	noRoom bool
@@ -78,7 +81,8 @@ type Delivery struct {
 	ends []func()
 	// These are atomic because outputs are confirmed on another goroutine.
 	storeCalls, storeTime atomic.Int64
-	last                  atomic.Pointer[verdict.Event]
+	// last is nil unless the caller wants the outcome.
+	last *atomic.Pointer[verdict.Event]
 }
 
 func (e *Engine) begin(msg *message.Message) *Delivery {
@@ -101,7 +105,7 @@ func (e *Engine) begin(msg *message.Message) *Delivery {
 		}
 	}
 	d.sub = subscription.From(d.Transport)
-	d.Input = inherit.Of(d.Original)
+	d.Input, d.values.Payload = inherit.Of(d.Original), d.Original.Payload
 	d.Message = message.NewMessageWithContext(d.context(), msg.UUID, msg.Payload)
 	d.Message.Metadata = metadata
 	return d
@@ -123,6 +127,9 @@ func From(ctx context.Context) *Delivery {
 	d, _ := ctx.Value(ctxkey.Delivery).(*Delivery)
 	return d
 }
+
+// Decoded returns what the payload has been decoded to, as it arrived.
+func (d *Delivery) Decoded() *decoded.Values { return &d.values }
 
 // Guard returns the guard's name, which is empty in a chain with no Settle stage.
 func (d *Delivery) Guard() string { return d.e.Name }

@@ -18,8 +18,8 @@ func (d *Delivery) report(event verdict.Event) {
 	if d.e.memory == nil { // There is no Settle stage.
 		return
 	}
-	if !event.Observed {
-		d.last.Store(&event)
+	if !event.Observed && d.last != nil {
+		d.last.Store(new(event))
 	}
 	event.Guard, event.ID = d.e.Name, d.ID()
 	event.StoreCalls, event.StoreTime = int(d.storeCalls.Swap(0)), time.Duration(d.storeTime.Swap(0))

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -78,6 +79,7 @@ func (d *Delivery) serve(chain message.HandlerFunc) (outputs []*message.Message,
 // Direct is one delivery for a caller that has no router and does its own waiting, and returns its outcome.
 func (e *Engine) Direct(msg *message.Message, chain message.HandlerFunc) verdict.Event {
 	d := e.begin(msg)
+	d.last = new(atomic.Pointer[verdict.Event])
 	d.recall()
 	defer d.end()
 	defer d.abandon()

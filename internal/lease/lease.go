@@ -28,7 +28,9 @@ type Lease struct {
 
 	onLost func()
 	lost   atomic.Bool
-	stop   func()
+	// timer is set while the lease is kept alive, and renewing hands over what ends the renewals once they have begun.
+	timer    *time.Timer
+	renewing chan func()
 }
 
 // Take asks for a claim. It returns the lease if it got one, and the record in any case. onLost is called, once, if
@@ -39,7 +41,7 @@ func Take(ctx context.Context, store backend.Claims, req backend.Request, onLost
 	if err != nil || !rec.State.Leased() || rec.Owner != req.Owner {
 		return nil, rec, err
 	}
-	l := &Lease{store: store, req: req, Record: rec, onLost: onLost}
+	l := &Lease{store: store, req: req, Record: rec, onLost: onLost, renewing: make(chan func(), 1)}
 	l.keep(ctx, asked)
 	return l, rec, nil
 }
@@ -99,10 +101,10 @@ func (l *Lease) In(state backend.State) backend.Record {
 
 // Abandon stops renewing, and leaves the lease to run out.
 func (l *Lease) Abandon() {
-	if l.stop != nil {
-		l.stop()
-		l.stop = nil
+	if l.timer != nil && !l.timer.Stop() {
+		(<-l.renewing)()
 	}
+	l.timer = nil
 }
 
 // keep starts renewing. Most handlers end before the first renewal, and then it costs a timer and no goroutine.
@@ -111,20 +113,17 @@ func (l *Lease) keep(ctx context.Context, granted time.Time) {
 	if !time.Now().Before(expiry) {
 		l.lose()
 	}
-	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	ended := make(chan struct{})
-	rec := l.Record
-	rec.Wait = l.req.Lease
-	timer := time.AfterFunc(time.Until(granted.Add(l.req.Lease/3)), func() {
+	l.timer = time.AfterFunc(time.Until(granted.Add(l.req.Lease/3)), func() {
+		ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+		rec, ended := l.Record, make(chan struct{})
 		defer close(ended)
-		l.renew(ctx, rec, expiry)
-	})
-	l.stop = func() {
-		cancel()
-		if !timer.Stop() {
+		rec.Wait = l.req.Lease
+		l.renewing <- func() {
+			cancel()
 			<-ended
 		}
-	}
+		l.renew(ctx, rec, expiry)
+	})
 }
 
 // renew counts each lease from before it was asked for, so that it runs out here no later than in the store. It goes

@@ -14,6 +14,8 @@ type Subject struct {
 	Store backend.Provider
 	// Pass returns once the store's clock has moved on by at least d.
 	Pass func(d time.Duration)
+	// Apart says that a claim cannot carry its admission.
+	Apart bool
 }
 
 // long outlasts any test, and short is waited out.
@@ -25,7 +27,7 @@ const (
 // Run runs the suite. with calls its argument on a new Subject.
 func Run(t *testing.T, with func(t *testing.T, test func(*testing.T, Subject))) {
 	for _, cases := range []map[string]func(*fixture){
-		claimCases, letterCases, indexCases, releaseCases, heldCases, laneCases, flowCases, roomCases, sequenceCases,
+		claimCases, letterCases, indexCases, releaseCases, heldCases, laneCases, flowCases, roomCases, sequenceCases, admissionCases,
 	} {
 		for name, test := range cases {
 			t.Run(name, func(t *testing.T) {
@@ -34,7 +36,7 @@ func Run(t *testing.T, with func(t *testing.T, test func(*testing.T, Subject))) 
 					if err != nil {
 						t.Fatal(err)
 					}
-					f := &fixture{T: t, store: store, pass: subject.Pass}
+					f := &fixture{T: t, store: store, pass: subject.Pass, apart: subject.Apart}
 					_, _ = rand.Read(f.key[:])
 					test(f)
 				})
@@ -48,6 +50,7 @@ type fixture struct {
 	store backend.Backend
 	pass  func(time.Duration)
 	key   backend.Key
+	apart bool
 }
 
 func (f *fixture) check(err error) {

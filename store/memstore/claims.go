@@ -33,18 +33,43 @@ func (m *memory) Look(_ context.Context, key backend.Key) (backend.Record, error
 	return m.claims[key].look(now), nil
 }
 
-func (m *memory) Claim(_ context.Context, req backend.Request) (backend.Record, error) {
+func (m *memory) Claim(ctx context.Context, req backend.Request) (backend.Record, error) {
+	rec, isNew, err := m.claim(req)
+	if isNew && req.Admission != nil {
+		rec.Admitted = m.admit(ctx, req.Admission)
+	}
+	return rec, err
+}
+
+// admit makes calls that cannot fail.
+func (m *memory) admit(ctx context.Context, a *backend.Admission) backend.Admitted {
+	for _, spending := range a.Spendings {
+		spending.Queue = -1
+		if wait, _ := m.Spend(ctx, spending); wait > 0 {
+			return backend.Admitted{}
+		}
+	}
+	if len(a.Spendings) > 0 {
+		_, _ = m.Advance(ctx, a.Pass)
+	}
+	if seq, _ := m.Enter(ctx, a.Turn, a.Latest, ""); a.Turn.Seq > 0 && seq.Owner == a.Turn.Owner {
+		return backend.Admitted{Spent: true, Entered: true, Done: seq.Done}
+	}
+	return backend.Admitted{Spent: true}
+}
+
+func (m *memory) claim(req backend.Request) (_ backend.Record, isNew bool, _ error) {
 	now := m.lock()
 	defer m.mu.Unlock()
 	existing := m.claims[req.Key]
 	if existing == nil && m.used+overhead > m.limit {
-		return backend.Record{}, errFull
+		return backend.Record{}, false, errFull
 	}
 	rec := existing.look(now)
 	before := rec
 	if existing == nil || rec.Fingerprint != req.Fingerprint {
 		if rec.Ran || (rec.State.Leased() && rec.Wait > 0) {
-			return rec, nil
+			return rec, false, nil
 		}
 		rec = backend.Record{State: backend.Waiting, Fingerprint: req.Fingerprint}
 	}
@@ -54,7 +79,7 @@ func (m *memory) Claim(_ context.Context, req backend.Request) (backend.Record, 
 	mine := rec.State.Leased() && (rec.Owner == req.Owner || rec.Owner == req.Forgive)
 	if !mine {
 		if rec.State.Settled() || rec.Owner == req.Owner || rec.Wait > 0 || (rec.Release != "" && req.Release == "") {
-			return rec, nil
+			return rec, false, nil
 		}
 		rec.Attempts++
 	}
@@ -74,7 +99,7 @@ func (m *memory) Claim(_ context.Context, req backend.Request) (backend.Record, 
 	if before.Fingerprint != rec.Fingerprint && !before.FirstSeen.IsZero() {
 		rec.Replaced = before.Fingerprint
 	}
-	return rec, nil
+	return rec, existing == nil, nil
 }
 
 // Write takes outputs even past the limit, since to refuse them would repeat the handler's effect. The excess is at
@@ -137,6 +162,7 @@ func (m *memory) put(w backend.Write, now time.Time) {
 	}
 	m.used += int64(len(rec.Outputs) - len(c.record.Outputs))
 	rec.Outputs, rec.Known, rec.RanBefore, rec.Replaced = bytes.Clone(rec.Outputs), false, false, backend.Fingerprint{}
+	rec.Admitted = backend.Admitted{}
 	c.record, c.until = rec, now.Add(rec.Wait)
 	if rec.State.HasOutputs() {
 		m.withOutputs[key] = c

@@ -3,6 +3,8 @@ package pgstore
 import (
 	"context"
 	"errors"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -51,25 +53,22 @@ const lockClaim = `INSERT INTO @claims (key, guard, fingerprint, owner, release,
 // This lock conflicts with no update of the row.
 const awaitStandby = `SELECT FROM @claims WHERE key = $1 AND current_setting('synchronous_standby_names') <> '' FOR KEY SHARE`
 
+const newClaim = `claims (guard, key, fingerprint, owner, first_seen, ran, release, state, attempts, until, review, expires)
+	VALUES ($1, $2, $3, $4, $5, $6, $7, 'r', 1, now() + $8::interval, now() + $9::interval, now() + $8::interval + $9::interval) ON CONFLICT DO NOTHING`
+
 // claimNew is the common case as one plain statement, which is right at any isolation level. It returns no record if
 // the key is known.
 func (s *store) claimNew(ctx context.Context, req backend.Request) (backend.Record, error) {
-	rec := backend.Record{
-		State: backend.Running, Fingerprint: req.Fingerprint, Owner: req.Owner, Attempts: 1,
-		FirstSeen: req.FirstSeen.Truncate(time.Millisecond), Ran: req.WillRun, Wait: req.Lease,
-	}
-	if req.WillRun {
-		rec.Release = req.Release
+	rec := req.NewRecord()
+	args := []any{req.Guard, req.Key[:], req.Fingerprint[:], raw(req.Owner), millisOrNull(req.FirstSeen), rec.Ran, raw(rec.Release), req.Lease, req.Retention}
+	if req.Admission != nil {
+		return s.claimAndAdmit(ctx, rec, args, req.Admission)
 	}
 	var inserted bool
 	err := s.bounded(ctx, func(ctx context.Context) error {
 		// In pgx's describe_exec mode, Exec would count on a pooler to choose the same server twice. A batch does not.
 		var batch pgx.Batch
-		batch.Queue("INSERT INTO "+s.prefix+`claims
-			(guard, key, fingerprint, owner, first_seen, ran, release, state, attempts, until, review, expires)
-			VALUES ($1, $2, $3, $4, $5, $6, $7, 'r', 1, now() + $8::interval, now() + $9::interval, now() + $8::interval + $9::interval) ON CONFLICT DO NOTHING`,
-			req.Guard, req.Key[:], req.Fingerprint[:], raw(req.Owner), millisOrNull(req.FirstSeen), rec.Ran, raw(rec.Release), req.Lease, req.Retention,
-		).Exec(func(tag pgconn.CommandTag) error {
+		batch.Queue("INSERT INTO "+s.prefix+newClaim, args...).Exec(func(tag pgconn.CommandTag) error {
 			inserted = tag.RowsAffected() == 1
 			return nil
 		})
@@ -83,6 +82,38 @@ func (s *store) claimNew(ctx context.Context, req backend.Request) (backend.Reco
 		return backend.Record{}, err
 	}
 	return rec, nil
+}
+
+// claimAndAdmit is claimNew with the admission in the same statement. CASE calls a function only when it gets to it.
+func (s *store) claimAndAdmit(ctx context.Context, rec backend.Record, args []any, a *backend.Admission) (backend.Record, error) {
+	call := func(function string, with ...any) string {
+		places := make([]string, len(with))
+		for i := range with {
+			places[i] = "$" + strconv.Itoa(len(args)+i+1)
+		}
+		args = append(args, with...)
+		return "@" + function + "(" + strings.Join(places, ",") + ")"
+	}
+	spent, entered := "true", "NULL::@sequence_view"
+	if len(a.Spendings) > 0 {
+		spent = "CASE"
+		for _, spending := range a.Spendings {
+			spent += " WHEN " + call("spend", spending.Bucket[:], spending.Action[:], spending.Limit, spending.Period, -time.Second) + " > interval '0' THEN false"
+		}
+		spent += " ELSE (SELECT count(*) >= 0 FROM " + call("advance", a.Pass.Key[:], a.Pass.Seq, a.Pass.Claim[:], a.Pass.Retention) + ") END"
+	}
+	if turn := a.Turn; turn.Seq > 0 {
+		entered = "CASE WHEN spent THEN " + call("enter", turn.Key[:], turn.Seq, turn.Claim[:], raw(turn.Owner), turn.Retention, a.Latest, raw("")) + " END"
+	}
+	var claimed backend.Record
+	sql := "WITH claimed AS (INSERT INTO @" + newClaim + " RETURNING owner), rated AS (SELECT owner, " + spent + " AS spent FROM claimed), " +
+		"queued AS (SELECT owner, spent, " + entered + " AS turn FROM rated) " +
+		"SELECT spent, coalesce((turn).owner = owner, false), CASE WHEN (turn).owner = owner THEN (turn).done ELSE 0 END FROM queued"
+	err := s.query(ctx, s.inSchema(sql), args, []any{&rec.Admitted.Spent, &rec.Admitted.Entered, &rec.Admitted.Done}, func() { claimed = rec })
+	if err != nil {
+		return backend.Record{}, err
+	}
+	return claimed, nil
 }
 
 func (s *store) Look(ctx context.Context, key backend.Key) (backend.Record, error) {

@@ -38,19 +38,23 @@ func join(names []string) *redis.Script {
 
 // run runs a script on one key, or on the family of keys that it stands for.
 func (s *store) run(ctx context.Context, script *redis.Script, key string, args ...any) (*redis.Cmd, error) {
+	return s.runOn(ctx, script, declared(key), args)
+}
+
+func (s *store) runOn(ctx context.Context, script *redis.Script, keys []string, args []any) (*redis.Cmd, error) {
 	return bounded(ctx, s, func(ctx context.Context) (*redis.Cmd, error) {
 		return s.outwaitMove(ctx, func() (*redis.Cmd, error) {
 			if s.replicas.n > 0 {
-				return s.runReplicated(ctx, script, key, args)
+				return s.runReplicated(ctx, script, keys, args)
 			}
-			cmd := script.Run(ctx, s.client, declared(key), args...)
+			cmd := script.Run(ctx, s.client, keys, args...)
 			return cmd, cmd.Err()
 		})
 	})
 }
 
 func noScript(err error) bool {
-	return errors.Is(err, redis.ErrNoScript) || redis.HasErrorPrefix(err, "NOSCRIPT")
+	return err != nil && (errors.Is(err, redis.ErrNoScript) || redis.HasErrorPrefix(err, "NOSCRIPT"))
 }
 
 var commandScript = join([]string{"command"})

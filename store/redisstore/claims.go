@@ -4,8 +4,11 @@ import (
 	"context"
 	"encoding/base64"
 	"errors"
+	"slices"
 	"strconv"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/millguard/millguard/internal/backend"
 )
@@ -24,15 +27,42 @@ var (
 
 // claimKey has no hash tag, so one guard's claims spread over a whole cluster.
 func (s *store) claimKey(key backend.Key) string {
-	return s.prefix + ":c:" + compact.EncodeToString(key[:])
+	var room [64]byte
+	return s.prefix + ":c:" + string(compact.AppendEncode(room[:0], key[:]))
+}
+
+// textOf returns rec as record.lua reads it, and where its owner ends, and where its wait starts and ends.
+func textOf(rec backend.Record) (text []byte, named, from, to int) {
+	text = append(make([]byte, 0, 96+len(rec.Outputs)), '1', ' ', byte(rec.State), ' ')
+	text = append(append(append(compact.AppendEncode(text, rec.Fingerprint[:]), ' '), rec.Owner...), ' ')
+	named = len(text)
+	text = append(strconv.AppendInt(text, int64(rec.Attempts), 10), ' ')
+	text = append(strconv.AppendInt(text, epochMillis(rec.FirstSeen), 10), ' ')
+	from = len(text)
+	text = strconv.AppendInt(text, max(0, millis(rec.Wait)), 10)
+	ran := " 0 "
+	if to = len(text); rec.Ran {
+		ran = " 1 "
+	}
+	return append(append(append(append(text, ran...), rec.Release...), ';'), rec.Outputs...), named, from, to
 }
 
 func (s *store) Claim(ctx context.Context, req backend.Request) (backend.Record, error) {
-	reply, err := s.runSmall(ctx, claimScript, s.claimKey(req.Key), compact.EncodeToString(req.Fingerprint[:]),
-		req.Owner, req.Forgive, epochMillis(req.FirstSeen), req.WillRun, millis(req.Lease), millis(req.Retention), req.Release,
-		millis(req.Lease)+millis(req.Retention))
+	rec := req.NewRecord()
+	text, _, from, to := textOf(rec)
+	script, keys := claimScript, []string{s.claimKey(req.Key)}
+	args := []any{text[:from], text[from:to], text[to:], millis(req.Lease) + millis(req.Retention), req.Forgive, req.Release}
+	if req.Admission != nil && s.hasOneServer(ctx) {
+		moreKeys, moreArgs := s.admission(keys[0], req)
+		script, keys, args = admitScript, append(keys, moreKeys...), append(args, moreArgs...)
+	}
+	reply, err := s.runSmallOn(ctx, script, keys, args)
 	if err != nil {
 		return backend.Record{}, err
+	}
+	if n, isNew := reply.Val().(int64); isNew {
+		rec.Admitted = backend.Admitted{Spent: n > 0, Entered: n > 1, Done: max(0, n-2)}
+		return rec, nil
 	}
 	return parseRecord(reply.StringSlice())
 }
@@ -61,16 +91,18 @@ func (s *store) Write(ctx context.Context, w backend.Write) (bool, error) {
 }
 
 func (s *store) write(ctx context.Context, w backend.Write) (bool, error) {
-	run := s.runSmall
-	if w.State.HasOutputs() {
-		run = s.run
-		if err := s.listOutputs(ctx, w.Guard, w.Key); err != nil {
-			return false, err
-		}
+	text, named, _, _ := textOf(w.Record)
+	args := append(make([]any, 0, 3), text, millis(w.Retention))
+	if w.State == backend.Done && w.Wait == 0 {
+		args = append(args, "1 r"+string(text[len("1 d"):named]))
 	}
-	reply, err := run(ctx, writeScript, s.claimKey(w.Key),
-		string(rune(w.State)), compact.EncodeToString(w.Fingerprint[:]), w.Owner, w.Attempts,
-		epochMillis(w.FirstSeen), millis(w.Wait), w.Ran, w.Outputs, millis(w.Retention), w.Release)
+	var reply *redis.Cmd
+	var err error
+	if !w.State.HasOutputs() {
+		reply, err = s.runSmall(ctx, writeScript, s.claimKey(w.Key), args...)
+	} else if err = s.listOutputs(ctx, w.Guard, w.Key); err == nil {
+		reply, err = s.run(ctx, writeScript, s.claimKey(w.Key), slices.Clone(args)...)
+	}
 	if err != nil {
 		return false, err
 	}

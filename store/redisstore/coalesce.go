@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,7 +21,7 @@ const overtake = 10 * time.Millisecond
 
 // enough is how many waiting calls leave without waiting further. Otherwise a busy worker's messages fall into step,
 // and it and Redis each idle while the other works.
-const enough = 16
+const enough = 32
 
 // lane sends the small calls for one server. A call that finds it idle leaves at once, and those that come during a
 // round trip go together in the next.
@@ -47,11 +49,14 @@ type batch struct {
 
 // runSmall is run for a script whose arguments and work are small, and which may share its round trip.
 func (s *store) runSmall(ctx context.Context, script *redis.Script, key string, args ...any) (*redis.Cmd, error) {
-	l := s.laneOf(ctx, key)
+	return s.runSmallOn(ctx, script, declared(key), args)
+}
+
+func (s *store) runSmallOn(ctx context.Context, script *redis.Script, keys []string, args []any) (*redis.Cmd, error) {
+	l := s.laneOf(ctx, keys[0])
 	if l == nil {
-		return s.run(ctx, script, key, args...)
+		return s.runOn(ctx, script, slices.Clone(keys), slices.Clone(args)) // The copies let the caller's stay on its stack.
 	}
-	keys := declared(key)
 	words := append(make([]any, 0, 3+len(keys)+len(args)), "evalsha", script.Hash(), len(keys))
 	for _, key := range keys {
 		words = append(words, key)
@@ -66,14 +71,15 @@ func (s *store) runSmall(ctx context.Context, script *redis.Script, key string, 
 	switch {
 	case !b.answered.Load():
 		return nil, fmt.Errorf("no answer from Redis: %w", errors.Join(ctx.Err(), b.ctx.Err()))
+	case cmd.Err() == nil && cmd.Val() != nil:
 	case errors.Is(cmd.Err(), redis.ErrClosed):
 		return nil, backend.ErrClosed
 	case noScript(cmd.Err()) || moving(cmd.Err()):
 		deadline, _ := b.ctx.Deadline()
 		ctx, cancel := context.WithDeadline(ctx, deadline)
 		defer cancel()
-		return s.run(ctx, script, key, args...)
-	case cmd.Err() == nil && cmd.Val() == nil && b.err != nil:
+		return s.runOn(ctx, script, slices.Clone(keys), slices.Clone(args))
+	case cmd.Err() == nil && b.err != nil:
 		return nil, b.err
 	}
 	return cmd, cmd.Err()
@@ -108,34 +114,41 @@ func (l *lane) join(s *store, cmd redis.Cmder) *batch {
 		b = &batch{}
 		b.ctx, b.end = context.WithTimeout(context.Background(), s.timeout)
 		if l.next = b; l.sender == nil {
-			l.start(s)
+			l.start(s, true)
 		} else {
 			b.late = time.AfterFunc(overtake, func() {
 				l.mu.Lock()
 				defer l.mu.Unlock()
 				if l.next == b {
-					l.start(s)
+					l.start(s, true)
 				}
 			})
 		}
 	}
-	if b.cmds = append(b.cmds, cmd); len(b.cmds) == enough && b.late != nil {
-		l.start(s)
+	if b.cmds = append(b.cmds, cmd); len(b.cmds) == enough {
+		l.start(s, false)
 	}
 	return b
 }
 
 // start replaces the sender. It takes a goroutine because go-redis does not watch a context while it reads.
-func (l *lane) start(s *store) {
+//
+// Unless enough calls wait, a sender yields before it takes any, so that goroutines which are about to call share the
+// round trip. In an idle process there are none, and that costs nothing.
+func (l *lane) start(s *store, yield bool) {
 	me := &sender{}
 	l.sender = me
 	go func() {
+		if yield {
+			runtime.Gosched()
+		}
 		for b := l.take(me); b != nil; b = l.take(me) {
 			pipe := s.client.Pipeline()
 			_ = pipe.BatchProcess(b.ctx, b.cmds...) // It only queues them.
 			_, b.err = pipe.Exec(b.ctx)
 			b.answered.Store(true)
 			b.end()
+			runtime.Gosched()
 		}
 	}()
 }

@@ -7,11 +7,14 @@ import (
 	"github.com/millguard/millguard/internal/backend"
 )
 
-var spendScript = script("spend")
+var spendScript = script("rate", "spend")
+
+func (s *store) bucketKey(bucket backend.Key) string {
+	return s.prefix + ":r1:{" + compact.EncodeToString(bucket[:]) + "}"
+}
 
 func (s *store) Spend(ctx context.Context, spending backend.Spending) (time.Duration, error) {
-	key := s.prefix + ":r1:{" + compact.EncodeToString(spending.Bucket[:]) + "}"
-	reply, err := s.runSmall(ctx, spendScript, key, spending.Action[:], spending.Limit, spending.Period.Microseconds(), spending.Queue.Microseconds())
+	reply, err := s.runSmall(ctx, spendScript, s.bucketKey(spending.Bucket), spending.Action[:], spending.Limit, spending.Period.Microseconds(), spending.Queue.Microseconds())
 	if err != nil {
 		return 0, err
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/millguard/millguard/internal/backend"
 )
 
-var sequenceScript = script("sequence", "dispatch")
+var sequenceScript = script("sequence", "on_sequence")
 
 // sequenceKey has the version of its layout in it.
 func (s *store) sequenceKey(key backend.Key) string {

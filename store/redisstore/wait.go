@@ -107,9 +107,9 @@ func (s *store) checkReplicas() error {
 //go:embed lua/mark.lua
 var markSource string
 
-// runReplicated runs a script on one key, and waits for the replicas.
-func (s *store) runReplicated(ctx context.Context, script *redis.Script, key string, args []any) (*redis.Cmd, error) {
-	keys := declared(key)
+// runReplicated runs a script, and waits for the replicas.
+func (s *store) runReplicated(ctx context.Context, script *redis.Script, keys []string, args []any) (*redis.Cmd, error) {
+	key := keys[0]
 	cmd, err := s.replicated(ctx, key, func(pipe redis.Pipeliner) *redis.Cmd { return script.EvalSha(ctx, pipe, keys, args...) })
 	if noScript(err) {
 		return s.replicated(ctx, key, func(pipe redis.Pipeliner) *redis.Cmd { return script.Eval(ctx, pipe, keys, args...) })

@@ -1,6 +1,7 @@
 -- backend.Claims.Claim states the rules.
-local fingerprint, owner, forgive, first_seen, will_run = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
-local lease, retention, release = tonumber(ARGV[6]), tonumber(ARGV[7]), ARGV[8]
+local asked = parse(ARGV[1] .. ARGV[2] .. ARGV[3], 0)
+local fingerprint, owner, first_seen, will_run, lease = asked.fingerprint, asked.owner, asked.first_seen, asked.ran, asked.wait
+local retention, forgive, release = ARGV[4] - lease, ARGV[5], ARGV[6]
 
 local rec = read()
 local ran_before, replaced = rec and rec.ran, nil

@@ -1,9 +1,9 @@
--- Most claims are new, and this takes one before the rest of the script costs anything. It writes what claim.lua would.
-if redis.call('EXISTS', KEYS[1]) == 0 then
-  local time = redis.call('TIME')
-  local ends = string.format('%.0f', time[1] * 1000 + math.floor(time[2] / 1000) + ARGV[6])
-  local release = ARGV[5] == '1' and ARGV[8] or ''
-  redis.call('SET', KEYS[1], '1 r ' .. ARGV[1] .. ' ' .. ARGV[2] .. ' 1 ' .. ARGV[4] .. ' ' .. ends .. ' ' .. ARGV[5] .. ' ' .. release .. ';',
-    'PX', ARGV[9])
-  return { 'r', ARGV[1], ARGV[2], '1', ARGV[4], ARGV[6], ARGV[5], release, '', '', '' }
+-- Most claims are new, and this takes one before the rest of the script costs anything. ARGV has the new record's text
+-- up to UNTIL, the lease, its text after UNTIL, and how long it is kept. A server that is full still tells of a duplicate.
+local time = redis.call('TIME')
+local fresh = redis.pcall('SET', KEYS[1], string.format('%s%.0f%s', ARGV[1], time[1] * 1000 + math.floor(time[2] / 1000) + ARGV[2], ARGV[3]),
+  'NX', 'PX', ARGV[4])
+fresh = fresh and fresh.ok
+if fresh and #KEYS == 1 then
+  return 0
 end

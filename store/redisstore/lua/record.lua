@@ -3,12 +3,8 @@
 --   1 STATE FINGERPRINT OWNER ATTEMPTS FIRST_SEEN UNTIL RAN RELEASE;OUTPUTS
 --
 -- 1 is the format's version. Times are milliseconds since the epoch, or 0. UNTIL ends the lease or the backoff.
--- RELEASE may be empty.
-local function read()
-  local stored = redis.call('GET', KEYS[1])
-  if not stored then
-    return nil
-  end
+-- RELEASE may be empty. A worker sends a record in the same form, with the wait in the place of UNTIL.
+local function parse(stored, at)
   local _, last, state, fingerprint, owner, attempts, first_seen, ends, ran, release =
     string.find(stored, '^1 (%a) (%S+) (%S+) (%d+) (%d+) (%d+) (%d) ([^ ;]*);')
   if not last then
@@ -16,8 +12,13 @@ local function read()
   end
   return {
     state = state, fingerprint = fingerprint, owner = owner, attempts = tonumber(attempts), first_seen = first_seen,
-    wait = math.max(0, tonumber(ends) - now), ran = ran, release = release, outputs = string.sub(stored, last + 1),
+    wait = math.max(0, tonumber(ends) - at), ran = ran, release = release, outputs = string.sub(stored, last + 1),
   }
+end
+
+local function read()
+  local stored = redis.call('GET', KEYS[1])
+  return stored and parse(stored, now) or nil
 end
 
 local function write(rec, retention)

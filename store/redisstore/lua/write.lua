@@ -1,8 +1,5 @@
 -- backend.Claims.Write states the rules.
-local rec = {
-  state = ARGV[1], fingerprint = ARGV[2], owner = ARGV[3], attempts = tonumber(ARGV[4]), first_seen = ARGV[5],
-  wait = tonumber(ARGV[6]), ran = ARGV[7], outputs = ARGV[8], release = ARGV[10],
-}
+local rec = parse(ARGV[1], 0)
 
 local old = read()
 if old then
@@ -13,5 +10,5 @@ if old then
     return old.state == rec.state and 1 or 0
   end
 end
-write(rec, tonumber(ARGV[9]))
+write(rec, tonumber(ARGV[2]))
 return 1

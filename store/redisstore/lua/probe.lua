@@ -1,0 +1,4 @@
+for _, key in ipairs(KEYS) do
+  redis.call('SET', key, '', 'PX', 60000)
+end
+return 1
