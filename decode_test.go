@@ -99,7 +99,7 @@ func TestAnUndeclaredNameReachesTheEventAndTheLetterButNoLog(t *testing.T) {
 	const want = `not declared at "/": 'coupon'`
 	r.Expect(h, rig.Draft("1", `{"coupon":1}`), verdict.Rejected, verdict.Schema)
 	rig.Equal(t, "the event's cause", r.Last().Err.Error(), want)
-	rig.Equal(t, "the letter's cause", r.Content(r.Letters()[0]).Cause, want)
+	rig.Equal(t, "the letter's cause", r.Content(r.Letters(verdict.Schema)[0]).Cause, want)
 	rig.Equal(t, "the log has the name", strings.Contains(r.Log(), "coupon"), false)
 	rig.Equal(t, "the log warns of the keyword", strings.Contains(r.Log(), "vendor"), true)
 }

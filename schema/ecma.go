@@ -34,7 +34,7 @@ var (
 	notLinear  = regexp.MustCompile(`^(?:\(\?<?[=!]|\\k<|\\[89]|\\[1-7](?:[^0-7]|$))`)
 	posixClass = regexp.MustCompile(`^\[:\^?[a-z]+:\]`)
 	// In ECMA-262 [] and [^] are whole classes. In RE2 that bracket is a member, which is what is meant if another follows.
-	closesLater = regexp.MustCompile(`^\](?:\\.|[^\\\[\]])*\[?\]`)
+	closesLater = regexp.MustCompile(`^\](?:\[|(?:\\.|[^\\\[\]])*)\]`)
 	escape      = regexp.MustCompile(`(?s)^\\(?:u\{([[:xdigit:]]+)\}|u([[:xdigit:]]{4})(?:\\u([dD][c-fC-F][[:xdigit:]]{2}))?|c([A-Za-z])|` +
 		`[pP]\{([^}]*)\}|[pP].|x\{[^}]*\}|x..|[0-7]{1,3}|.)?`)
 )

@@ -168,6 +168,17 @@ func TestTheSinglePassAcceptsNothingThatTheLibrarysSideRefuses(t *testing.T) {
 	}
 }
 
+func TestTheSinglePassIsExactWhereChanceSeldomLooks(t *testing.T) {
+	for src, payload := range map[string]string{
+		`{"not":{"anyOf":[{"properties":{"a":true}}],"unevaluatedProperties":false}}`: `{"a":1}`,
+		`{"uniqueItems":true}`:                        `[{"a":[1],"b":"é"},{"b":"\u00e9","a":[1.0]}]`,
+		`{"not":{"multipleOf":1024}}`:                 `1e100`,
+		`{"oneOf":[{"maxLength":2},{"minLength":2}]}`: `"😀😀"`,
+	} {
+		expectCase(t, src, mustCompile(t, src), []byte(payload), false)
+	}
+}
+
 func FuzzTheSinglePassAcceptsNothingThatTheLibrarysSideRefuses(f *testing.F) {
 	for seed := range uint64(30) {
 		m := maker{rand.New(rand.NewPCG(seed, 1))}

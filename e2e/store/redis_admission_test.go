@@ -48,7 +48,7 @@ func TestAClaimCarriesTheRateAndTheTurnOnlyToASingleServer(t *testing.T) {
 		}
 		r := rig.New(t, open(t, client))
 		h := r.Guard(
-			millguard.WithRateLimit(ratelimit.Limit{Per: ratelimit.Issuer, Messages: 11, Period: time.Hour}), millguard.WithOrder(rig.Must(ordering.InSequence())),
+			millguard.WithRateLimit(ratelimit.Limit{Per: ratelimit.Issuer, Messages: 11, Period: time.Hour, Reject: true}), millguard.WithOrder(rig.Must(ordering.InSequence())),
 		).Middleware((&rig.Handler{}).Handle)
 		numbered := func(seq int64) *message.Message {
 			msg := rig.Draft(fmt.Sprint(seq), rig.Order)
@@ -68,5 +68,6 @@ func TestAClaimCarriesTheRateAndTheTurnOnlyToASingleServer(t *testing.T) {
 			r.Expect(h, numbered(seq+2), verdict.Done, "")
 		}
 		rig.Equal(t, name+": round trips for 10 messages", proxy.RoundTrips()-before-int(readings.Load()), 10*want)
+		r.Expect(h, numbered(12), verdict.Rejected, verdict.RateLimited)
 	}
 }
