@@ -52,7 +52,7 @@ func expectEqualValues[T any](t *testing.T, payload string, spoil func(T)) {
 	rig.Equal(t, "encoding/json's error", json.Unmarshal([]byte(payload), &want), nil)
 	decodings.Store(0)
 	seen := 0
-	use := func(_ context.Context, _ authz.Originator, got T) error {
+	use := func(_ context.Context, _ authz.Originator, got T) error { //nolint:unparam // It is a policy.
 		if seen++; !reflect.DeepEqual(got, want) {
 			t.Errorf("reader %d got %+v, want %+v", seen, got, want)
 		}

@@ -86,7 +86,7 @@ func (t *jws) parse(compact string, seen *header) error {
 	first, last := strings.IndexByte(compact, '.'), strings.LastIndexByte(compact, '.')
 	if t.input = compact[:last]; seen != nil && seen.encoded == compact[:first] {
 		t.header = *seen
-	} else if err := t.header.read(compact[:first]); err != nil {
+	} else if err := t.readHeader(compact[:first]); err != nil {
 		return err
 	}
 	err := t.claims.read(compact[first+1 : last])
@@ -110,7 +110,7 @@ func decodePart(name, part string, use func(name []byte, value jsontext.Value)) 
 	return nil
 }
 
-func (h *header) read(encoded string) error {
+func (h *header) readHeader(encoded string) error {
 	header := members{}
 	if err := decodePart("header", encoded, func(name []byte, value jsontext.Value) { header[string(name)] = value }); err != nil {
 		return err

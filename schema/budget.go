@@ -86,7 +86,7 @@ func (c *libraryCost) of(value any) int64 {
 		steps += int64(len(value))
 		if c.numberChecks > 0 {
 			// The number becomes a fraction with all its digits, and reducing a fraction is quadratic.
-			_, exponent := splitExponent(string(value))
+			exponent := exponentOf(string(value))
 			digits := int64(len(value)) + max(exponent, -exponent) + c.numberDigits
 			steps += c.numberChecks * (20 + 2*digits + digits*digits/1000)
 		}

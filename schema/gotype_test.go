@@ -40,7 +40,7 @@ type (
 		Parts   []*invoice      `json:"parts"`
 		Tree    branch          `json:"tree"`
 		Chain   chain           `json:"chain"`
-		Named   Extra           `json:"-,"`
+		Named   Extra           `json:"-,"` //nolint:staticcheck // That is its name.
 		Skipped chan int        `json:"-"`
 		A       generic[int]
 		B       generic[string]

@@ -16,15 +16,15 @@ type decimal struct {
 	exponent int
 }
 
-// splitExponent splits a JSON number at its exponent. One that overflows comes back as the nearest int32.
-func splitExponent(literal string) (mantissa string, exponent int64) {
+// exponentOf returns the exponent that a JSON number is written with. One that overflows comes back as the nearest int32.
+func exponentOf(literal string) int64 {
 	for i := range len(literal) {
 		if literal[i]|0x20 == 'e' {
-			exponent, _ = strconv.ParseInt(literal[i+1:], 10, 32)
-			return literal[:i], exponent
+			exponent, _ := strconv.ParseInt(literal[i+1:], 10, 32)
+			return exponent
 		}
 	}
-	return literal, 0
+	return 0
 }
 
 // checkNumber returns the bound that a JSON number is over, or "".
@@ -32,7 +32,7 @@ func (l limits) checkNumber(literal string) string {
 	if len(literal) > l.numberLength {
 		return fmt.Sprintf("a number has %d characters; the limit is %d", len(literal), l.numberLength)
 	}
-	if _, exponent := splitExponent(literal); max(exponent, -exponent) > int64(l.exponent) {
+	if exponent := exponentOf(literal); max(exponent, -exponent) > int64(l.exponent) {
 		return fmt.Sprintf("a number has an exponent beyond the limit of ±%d", l.exponent)
 	}
 	return ""
@@ -50,8 +50,7 @@ func decimalIn(room []byte, literal string) decimal {
 		case c == '.':
 			point = true
 		case c > '9':
-			_, exponent := splitExponent(literal[i:])
-			d.exponent, i = d.exponent+int(exponent), len(literal)
+			d.exponent, i = d.exponent+int(exponentOf(literal[i:])), len(literal)
 		case c >= '0':
 			if c != '0' || len(digits) > 0 {
 				digits = append(digits, c)
