@@ -35,7 +35,7 @@ func compile(fsys fs.FS, name, fragment string, src []byte, opts []Option) (*Sch
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", strings.TrimSpace("schema "+name), err)
 	}
-	if !cfg.draftNamed {
+	if !cfg.draftNamed && fragment != "" {
 		cfg.draft = cmp.Or(root.apiDraft(), cfg.draft)
 	}
 	l := &loader{config: cfg, documents: []*document{root}, patterns: patterns{}, standIns: map[string]string{}}

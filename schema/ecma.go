@@ -33,8 +33,8 @@ var (
 	groupStart = regexp.MustCompile(`^\((?:\?(?:P?<[^=!>][^>]*>|(([imsU]*)(?:-([imsU]+))?)([:)])))?`)
 	notLinear  = regexp.MustCompile(`^(?:\(\?<?[=!]|\\k<|\\[89]|\\[1-7](?:[^0-7]|$))`)
 	posixClass = regexp.MustCompile(`^\[:\^?[a-z]+:\]`)
-	// In ECMA-262 [] and [^] are whole classes. In RE2 that bracket is a member, which is what is meant if another follows.
-	closesLater = regexp.MustCompile(`^\](?:\[|(?:\\.|[^\\\[\]])*)\]`)
+	// In ECMA-262 [] and [^] are whole classes. In RE2 that bracket is a member, which is what is meant if another closes it.
+	closesLater = regexp.MustCompile(`(?s)^\](?:\[.*|(?:\\.|[^\\\[\]])*)\]`)
 	escape      = regexp.MustCompile(`(?s)^\\(?:u\{([[:xdigit:]]+)\}|u([[:xdigit:]]{4})(?:\\u([dD][c-fC-F][[:xdigit:]]{2}))?|c([A-Za-z])|` +
 		`[pP]\{([^}]*)\}|[pP].|x\{[^}]*\}|x..|[0-7]{1,3}|.)?`)
 )
@@ -144,7 +144,7 @@ func (t *translation) class() string {
 		opening, empty = "[^", "["+anyCharacter+"]"
 	}
 	text.WriteString(opening)
-	if closesLater.MatchString(t.rest) {
+	if closesLater.MatchString(t.rest) || opening == "[" && strings.HasPrefix(t.rest, "]") && strings.Count(t.rest, "]") > 1 {
 		text.WriteString(t.take(1))
 	} else if t.skip("]") {
 		return empty

@@ -53,7 +53,10 @@ func (e *engine) explain(err error) *fault {
 	case keyword == "additionalProperties": // The library lists them in no order.
 		names := strings.Split(strings.TrimSuffix(strings.TrimPrefix(failure.Message, keyword+" '"), "' not allowed"), "', '")
 		slices.Sort(names)
-		f.names = clip("'" + strings.Join(names, "', '") + "'")
+		for _, name := range names[:min(len(names), 10)] {
+			f.names += ", '" + unquotable.Replace(clip(name)) + "'"
+		}
+		f.names = f.names[len(", "):]
 	case failure.AbsoluteKeywordLocation == ownFailure && failure.KeywordLocation != "":
 		f.path, f.names, _ = strings.Cut(failure.KeywordLocation, "\n")
 	}

@@ -4,10 +4,13 @@ import (
 	"encoding/base64"
 	"maps"
 	"math"
+	"reflect"
 	"regexp"
 	"regexp/syntax"
+	"runtime"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/google/uuid"
 	"github.com/santhosh-tekuri/jsonschema/v5"
@@ -22,8 +25,8 @@ type format struct {
 	// text must not keep its argument.
 	text   func(string) bool
 	number func(decimal) bool
-	// short says that it accepts no long string.
-	short bool
+	// short says that it accepts no long string, and fixed that the library's table cannot replace it.
+	short, fixed bool
 }
 
 // formats are ours, since the library's table is shared with the whole program, and lets much through that the RFCs do not.
@@ -40,7 +43,7 @@ var formats = func() map[string]*format {
 	add(format{text: isPeriod}, "period")
 	add(format{text: isEmail, short: true}, "email")
 	add(format{text: isHostname, short: true}, "hostname")
-	add(format{text: isIPv4, short: true}, "ipv4", "ip-address")
+	add(format{text: isIPv4, short: true, fixed: true}, "ipv4", "ip-address")
 	add(format{text: isIPv6, short: true}, "ipv6")
 	add(format{text: uriSyntax{}.allows}, "uri")
 	add(format{text: uriSyntax{relative: true}.allows}, "uri-reference", "uriref")
@@ -49,11 +52,11 @@ var formats = func() map[string]*format {
 	add(format{text: parses(uritemplate.New)}, "uri-template")
 	add(format{text: func(text string) bool { return len(text) == 36 && uuid.Validate(text) == nil }, short: true}, "uuid")
 	// This only parses: a few bytes of repeats compile to megabytes.
-	add(format{text: parses(func(text string) (*syntax.Regexp, error) { return syntax.Parse(text, syntax.Perl) })}, "regex")
+	add(format{text: parses(func(text string) (*syntax.Regexp, error) { return syntax.Parse(text, syntax.Perl) }), fixed: true}, "regex")
 
-	add(format{text: harmless.IsFileName, short: true}, "safe-filename")
-	add(format{text: harmless.IsArgument}, "safe-argument")
-	add(format{text: harmless.IsPublicHTTPSURL, short: true}, "public-https-url")
+	add(format{text: harmless.IsFileName, short: true, fixed: true}, "safe-filename")
+	add(format{text: harmless.IsArgument, fixed: true}, "safe-argument")
+	add(format{text: harmless.IsPublicHTTPSURL, short: true, fixed: true}, "public-https-url")
 
 	// OpenAPI's.
 	for bits := 8; bits <= 64; bits *= 2 {
@@ -84,12 +87,18 @@ func integers(least int64, most uint64) format {
 	return format{number: fits, text: func(text string) bool { return plainInteger.MatchString(text) && fits(toDecimal(text)) }, short: true}
 }
 
-// formatOf returns the format of that name, or nil. The library has duration and the two kinds of pointer right.
+// formatOf returns the format of that name, or nil. The library has duration and the two kinds of pointer right, and a
+// check that the program has put in its table stays in force.
 func formatOf(name string) *format {
-	if valid := jsonschema.Formats[name]; valid != nil && formats[name] == nil {
-		return &format{name: name, text: func(text string) bool { return valid(string([]byte(text))) }}
+	valid, own := jsonschema.Formats[name], formats[name]
+	if valid == nil || own != nil && (own.fixed || isLibrarys(valid)) {
+		return own
 	}
-	return formats[name]
+	return &format{name: name, text: func(text string) bool { return valid(strings.Clone(text)) }, short: own != nil && own.short}
+}
+
+func isLibrarys(check func(any) bool) bool {
+	return strings.HasPrefix(runtime.FuncForPC(reflect.ValueOf(check).Pointer()).Name(), reflect.TypeFor[jsonschema.Schema]().PkgPath()+".")
 }
 
 func formatNames() []string {

@@ -106,7 +106,7 @@ func (d *describer) define(typ reflect.Type, reference inferred.Schema, body fun
 
 // flatten returns a struct that embeds nothing, and that encoding/json writes as it does typ.
 func (d *describer) flatten(typ reflect.Type) reflect.Type {
-	var flat []reflect.StructField
+	flat := []reflect.StructField{{Name: "Flat", Type: typ, Tag: `json:"-"`}} // This keeps it from being typ itself.
 	fields := fieldsOf(typ)
 	for i, name := range slices.Sorted(maps.Keys(fields)) {
 		f, options := fields[name], ","
@@ -119,6 +119,9 @@ func (d *describer) flatten(typ reflect.Type) reflect.Type {
 		}
 		if kind := base.Kind(); f.quoted && !marshalsItself(base) && (kind == reflect.String || reflect.Bool <= kind && kind <= reflect.Float64) {
 			f.typ = text
+		}
+		if about, _, _ := strings.Cut(f.tag.Get("jsonschema"), " "); strings.Contains(about, "=") {
+			d.err = cmp.Or(d.err, fmt.Errorf("the jsonschema tag of %q can only describe it, and would not check %s", name, about))
 		}
 		d.prepare(f.typ)
 		// The first json tag counts. The library reads a description from the rest.

@@ -25,23 +25,24 @@ type (
 	invoice        struct {
 		stamp
 		*Extra
-		ID      int64           `json:"id,string" jsonschema:"what it is known by"`
-		Limit   *int            `json:"limit,string"`
-		Count   uint8           `json:"count"`
-		Blob    []byte          `json:"blob"`
-		Hash    [2]byte         `json:"hash"`
-		Prices  map[int]float32 `json:"prices"`
-		From    netip.Addr      `json:"from"`
-		Due     *time.Time      `json:"due"`
-		Raw     json.RawMessage `json:"raw,omitempty"`
-		Exact   json.Number     `json:"exact,omitzero"`
-		Huge    *big.Int        `json:"huge"`
-		Free    any             `json:"free"`
-		Parts   []*invoice      `json:"parts"`
-		Tree    branch          `json:"tree"`
-		Chain   chain           `json:"chain"`
-		Named   Extra           `json:"-,"` //nolint:staticcheck // That is its name.
-		Skipped chan int        `json:"-"`
+		ID      int64               `json:"id,string" jsonschema:"what it is known by"`
+		Limit   *int                `json:"limit,string"`
+		Count   uint8               `json:"count"`
+		Blob    []byte              `json:"blob"`
+		Hash    [2]byte             `json:"hash"`
+		Prices  map[int]float32     `json:"prices"`
+		From    netip.Addr          `json:"from"`
+		Due     *time.Time          `json:"due"`
+		Raw     json.RawMessage     `json:"raw,omitempty"`
+		Exact   json.Number         `json:"exact,omitzero"`
+		Huge    *big.Int            `json:"huge"`
+		Free    any                 `json:"free"`
+		Parts   []*invoice          `json:"parts"`
+		Set     map[string]struct{} `json:"set"`
+		Tree    branch              `json:"tree"`
+		Chain   chain               `json:"chain"`
+		Named   Extra               `json:"-,"` //nolint:staticcheck // That is its name.
+		Skipped chan int            `json:"-"`
 		A       generic[int]
 		B       generic[string]
 	}
@@ -55,7 +56,7 @@ func TestASchemaForAGoTypeAcceptsWhatEncodingJSONWrites(t *testing.T) {
 	full := invoice{
 		stamp: stamp{At: time.Now()}, Extra: &Extra{"a"}, ID: 1 << 60, Limit: new(1), Count: 255, Blob: []byte{0xff}, Prices: map[int]float32{-1: 0.1},
 		From: netip.IPv6Loopback(), Due: new(time.Now()), Raw: []byte(`[1]`), Exact: "1e2", Huge: big.NewInt(7), Free: map[string]int{"a": 1},
-		Parts: []*invoice{nil, {}}, Tree: branch{"a": {"b": nil}}, Chain: chain{{nil}},
+		Parts: []*invoice{nil, {}}, Tree: branch{"a": {"b": nil}}, Chain: chain{{nil}}, Set: map[string]struct{}{"a": {}},
 	}
 	for _, value := range []invoice{{}, full} {
 		payload, err := json.Marshal(value)

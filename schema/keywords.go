@@ -145,7 +145,8 @@ func (l *loader) checkKeywords(starts []*jsonschema.Schema) (warnings []string, 
 	for _, start := range starts {
 		from, value := l.written(start)
 		for at, object := range subschemas(from, value, seen) {
-			if err := l.checkPatterns(object); err != nil {
+			// Up to draft 7, $defs is no keyword, and what it holds counts only if it is used.
+			if err := l.checkPatterns(object); err != nil && (draftNumbers[start.Draft] > 7 || !strings.Contains(at, "/$defs/")) {
 				return nil, fmt.Errorf("%s: %w", at, err)
 			}
 			if !strings.HasSuffix(at, "#") && namesAnotherDraft(object, start.Draft) {

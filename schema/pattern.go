@@ -91,15 +91,16 @@ func step(program *syntax.Prog, alive []uint32, r rune) (moved []uint32, key str
 	return moved, string(packed)
 }
 
-// sampleRunes returns the start of every range in program. Whatever ranges a rune is in, one of these is in them all.
+// sampleRunes returns a rune for each set of the classes in program that some rune is in.
 func sampleRunes(program *syntax.Prog) []rune {
 	samples := []rune{0}
+	var classes []*syntax.Inst
 	seen := map[*rune]bool{} // The copies of a repeated class share their ranges.
-	for _, inst := range program.Inst {
+	for pc, inst := range program.Inst {
 		if len(inst.Rune) == 0 || seen[&inst.Rune[0]] {
 			continue
 		}
-		seen[&inst.Rune[0]] = true
+		seen[&inst.Rune[0]], classes = true, append(classes, &program.Inst[pc])
 		for i := 0; i < len(inst.Rune); i += 2 {
 			samples = append(samples, inst.Rune[i])
 		}
@@ -110,7 +111,18 @@ func sampleRunes(program *syntax.Prog) []rune {
 		}
 	}
 	slices.Sort(samples)
-	return slices.Compact(samples)
+	sets := map[string]bool{}
+	return slices.DeleteFunc(slices.Compact(samples), func(r rune) bool {
+		var set []byte
+		for i, class := range classes {
+			if class.MatchRune(r) {
+				set = binary.AppendUvarint(set, uint64(i))
+			}
+		}
+		repeated := sets[string(set)]
+		sets[string(set)] = true
+		return repeated
+	})
 }
 
 // follow returns, in order, the instructions reached without reading from those given and from a new start, at a place where

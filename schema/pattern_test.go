@@ -45,6 +45,8 @@ func TestAPatternMeansWhatECMA262SaysAndRE2SyntaxStillWorks(t *testing.T) {
 		{`\A[[:alpha:]]\pL\p{^Greek}\x{e9}\101(?P<n>a)\z`, []string{"aéaéAa"}, []string{"1éaéAa"}},
 		{`^\Q.{2}.\E{2}$`, []string{".{2}.."}, []string{"a{2}.."}},
 		{`^[]a][^][]$`, []string{"]a"}, []string{"a["}},
+		{`^[][A-Z]+[^][{}][^][:space:]][]a[]$`, []string{"[A]aa["}, []string{"A{aa", "Aa a"}},
+		{`^[\p{L}\p{N} ]{1,5000}$`, []string{strings.Repeat("é", 5000)}, []string{a(5001)}},
 		{`^a{,2}$`, []string{"a{,2}"}, []string{"a"}},
 	} {
 		value, name := mustCompile(t, `{"pattern":`+quote(c.pattern)+`}`), mustCompile(t, `{"patternProperties":{`+quote(c.pattern)+`:true},"additionalProperties":false}`)

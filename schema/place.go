@@ -45,14 +45,17 @@ func (f *fault) Error() string {
 	return "at " + clip(f.place) + ": " + clip(f.rule)
 }
 
+// unquotable keeps a name from ending its quotation.
+var unquotable = strings.NewReplacer(`\'`, `\x27`, `'`, `\x27`, `"`, `\x22`)
+
 // rejection has the undeclared names in its Err. They are quoted, so that letters are not grouped by them.
 func (f *fault) rejection() error {
 	rejection := &verdict.Rejection{Reason: f.reason, Detail: f.Error()}
-	switch path := cmp.Or(clip(f.path), "/"); {
+	switch path := cmp.Or(unquotable.Replace(clip(f.path)), "/"); {
 	case f.names != "":
-		rejection.Err = fmt.Errorf("not declared at %q: %s", path, clip(f.names))
+		rejection.Err = fmt.Errorf("not declared at \"%s\": %s", path, f.names)
 	case f.path != f.place:
-		rejection.Err = fmt.Errorf("the place is %q", path)
+		rejection.Err = fmt.Errorf("the place is \"%s\"", path)
 	}
 	return rejection
 }

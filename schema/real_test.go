@@ -4,10 +4,13 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/santhosh-tekuri/jsonschema/v5"
 
 	"github.com/millguard/millguard/schema"
 )
@@ -190,6 +193,7 @@ func TestAnUndeclaredNameIsInTheCause(t *testing.T) {
 		{`{"properties":{"m":{"additionalProperties":` + closed + `}}}`, `{"m":{"k/%":{"x":1}}}`, `not declared at "/m/k~1%": 'x'`},
 		{`{"unevaluatedProperties":false}`, `{"y":1,"x":1}`, `the place is "/x"`},
 		{`{"properties":{"next":{"$ref":"#"}},"additionalProperties":false}`, `{"next":{"next":{"x":1}}}`, `not declared at "/next/next": 'x'`},
+		{closed, `{"it's \"a\"":1}`, `not declared at "/": 'it\x27s \x22a\x22'`},
 		{`true`, `{"x":1e999}`, `the place is "/x"`},
 		{amountSchema, `{"amount":900}`, `<nil>`},
 	} {
@@ -198,5 +202,17 @@ func TestAnUndeclaredNameIsInTheCause(t *testing.T) {
 				t.Fatalf("%s on %s: got %s, want %s", r.schema, r.payload, got, r.want)
 			}
 		}
+	}
+}
+
+func TestWhatTheFirstReleaseCheckedOrLetBeIsStillSo(t *testing.T) {
+	mustCompile(t, `{"$defs":{"unused":{"pattern":"(?!a)"}}}`, schema.WithDraft(schema.Draft7))
+	expectCompileError(t, `{"$ref":"#/$defs/a","$defs":{"a":{"pattern":"(?!a)"}}}`, "#/$defs/a: the pattern", schema.WithDraft(schema.Draft7))
+	expectRows(t, []row{{`{"asyncapi":"2.0","dependentRequired":{"a":["b"]}}`, `{"a":1}`, "schema: dependentRequired"}}, schema.InsecureLax())
+	saved := maps.Clone(jsonschema.Formats)
+	defer func() { jsonschema.Formats = saved }()
+	for _, name := range []string{"decimal", "email", "sku"} {
+		jsonschema.Formats[name] = func(value any) bool { return value == "1" }
+		expectRows(t, []row{{`{"format":"` + name + `"}`, `"1"`, "ok"}, {`{"format":"` + name + `"}`, `"a@example.com"`, "schema: format"}})
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"strconv"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -30,6 +31,12 @@ func (s *store) admission(claimKey string, req backend.Request) (keys []string, 
 	return keys, args
 }
 
+// probe is what hasOneServer has found, for good or until some time.
+type probe struct {
+	found bool
+	until time.Time
+}
+
 // hasOneServer reports whether a script can reach any key. A client that is not a cluster's may still talk to a proxy, which
 // refuses such a script or, worse, runs it where its first key is. So keys that one script has written are looked for
 // each in its own place, once.
@@ -37,9 +44,12 @@ func (s *store) hasOneServer(ctx context.Context) bool {
 	if _, plain := s.client.(*redis.Client); !plain {
 		return false
 	}
-	if known := s.oneServer.Load(); known != nil {
-		return *known
+	if known := s.oneServer.Load(); known != nil && (known.until.IsZero() || time.Now().Before(known.until)) {
+		return known.found
 	}
+	s.oneServer.Store(&probe{until: time.Now().Add(10 * time.Second)}) // It stands if there is no clear answer.
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
 	keys, name := make([]string, 32), s.prefix+":probe:"+rand.Text()
 	for i := range keys {
 		keys[i] = name + strconv.Itoa(i)
@@ -53,7 +63,7 @@ func (s *store) hasOneServer(ctx context.Context) bool {
 	_, refused := errors.AsType[redis.Error](err)
 	passing := redis.IsReadOnlyError(err) || redis.IsLoadingError(err) || redis.IsOOMError(err) || redis.IsMasterDownError(err)
 	if err == nil || refused && !passing {
-		s.oneServer.Store(new(found == int64(len(keys))))
+		s.oneServer.Store(&probe{found: found == int64(len(keys))})
 	}
 	return found == int64(len(keys))
 }

@@ -82,7 +82,7 @@ func InsecureAllowEviction() Option {
 // New returns a store on client. It fails if Redis does not answer, does not run scripts, or has a maxmemory-policy
 // other than noeviction. It warns if the server does not tell its policy, or keeps no append-only file.
 func New(ctx context.Context, client redis.UniversalClient, opts ...Option) (*Store, error) {
-	s := &store{client: client, listed: new(sync.Map), oneServer: new(atomic.Pointer[bool]), settings: settings{prefix: "millguard", timeout: 10 * time.Second, logger: slog.Default()}}
+	s := &store{client: client, listed: new(sync.Map), oneServer: new(atomic.Pointer[probe]), settings: settings{prefix: "millguard", timeout: 10 * time.Second, logger: slog.Default()}}
 	if err := s.start(ctx, opts); err != nil {
 		return nil, fmt.Errorf("redisstore: %w", err)
 	}
@@ -101,8 +101,8 @@ type store struct {
 	lanes *sync.Map
 	// listed has the time at which each shelf of held messages was last added to the set of guards.
 	listed *sync.Map
-	// oneServer is nil until hasOneServer has an answer.
-	oneServer *atomic.Pointer[bool]
+	// oneServer is nil until hasOneServer has been asked.
+	oneServer *atomic.Pointer[probe]
 }
 
 func (s *store) start(ctx context.Context, opts []Option) error {
