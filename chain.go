@@ -11,6 +11,7 @@ import (
 	"github.com/millguard/millguard/internal/engine"
 	"github.com/millguard/millguard/internal/letter"
 	"github.com/millguard/millguard/middleware"
+	"github.com/millguard/millguard/verdict"
 )
 
 // chain collects stages, outermost first, and what is wrong with them.
@@ -92,12 +93,17 @@ func (c *config) checksOf(own kind) ([]message.HandlerMiddleware, error) {
 		freshness.Window = cmp.Or(own.window, c.window)
 		ch.add(middleware.Freshness(freshness))
 	}
+	if c.codec != nil {
+		ch.add(engine.Gate(verdict.CheckSchema, func(d *engine.Delivery) error { return d.Reading().Check() }), nil)
+	}
 	for _, k := range []kind{c.kind, own} {
 		if k.schema != nil {
 			ch.add(middleware.Schema(k.schema))
 		}
 	}
-	ch.stages = slices.Concat(ch.stages, c.decodes, own.decodes)
+	for _, d := range slices.Concat(c.decodes, own.decodes) {
+		ch.add(d.stage, nil)
+	}
 	if c.signed() {
 		ch.add(middleware.Authorize(middleware.AuthorizeConfig{Policies: slices.Concat(c.policies, own.policies), Timeout: c.timeout}))
 	}

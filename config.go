@@ -5,17 +5,18 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"time"
 
-	"github.com/ThreeDotsLabs/watermill/message"
-
 	"github.com/millguard/millguard/authz"
+	"github.com/millguard/millguard/codec"
 	"github.com/millguard/millguard/deadletter"
 	"github.com/millguard/millguard/internal/backend"
 	"github.com/millguard/millguard/internal/defaults"
 	"github.com/millguard/millguard/internal/engine"
 	"github.com/millguard/millguard/internal/lease"
+	"github.com/millguard/millguard/internal/locate"
 	"github.com/millguard/millguard/internal/order"
 	"github.com/millguard/millguard/internal/wire"
 	"github.com/millguard/millguard/middleware"
@@ -25,14 +26,20 @@ import (
 // kind is what a guard asks of every message, or of those of one type.
 type kind struct {
 	schema        *schema.Schema
-	decodes       []message.HandlerMiddleware
+	decodes       []decoding
+	handler       *typedHandler
 	policies      []authz.Policy
 	window        time.Duration
 	subjectFields []string
 	replayCheck   replayCheck
+	replayType    reflect.Type
+	// validated says that the codec's own rules take the schema's place.
+	validated bool
 }
 
-func (k kind) parses() bool { return k.schema != nil || len(k.decodes) > 0 }
+func (k kind) parses() bool { return k.schema != nil || len(k.decodes) > 0 || k.validated }
+
+func (k kind) validates() bool { return k.schema != nil || k.validated }
 
 // config is what the options have asked for.
 type config struct {
@@ -47,6 +54,12 @@ type config struct {
 	freshness middleware.FreshnessConfig
 	typing    middleware.TypesConfig
 	dedup     middleware.DeduplicatorConfig
+
+	codec codec.Codec
+	// optionalDate says that the date's source is an envelope's, for which a token's dates can stand in.
+	optionalDate bool
+	handlerName  string
+	warnings     []string
 
 	replayUnchecked bool
 	alarm           deadletter.AlarmConfig
@@ -78,7 +91,7 @@ func newConfig(name string) *config {
 
 func (c *config) signed() bool { return c.token.Verifier != nil }
 
-func (c *config) dated() bool { return c.signed() || c.freshness.TimestampField != "" }
+func (c *config) dated() bool { return c.signed() || c.ownDate() }
 
 // some reports whether the guard or any of its types has something.
 func (c *config) some(has func(kind) bool) bool {
@@ -137,6 +150,7 @@ func (c *config) validate() error {
 	refuse(!stored && !poison && !discard, "rejected messages need a home: add WithStore, WithPoisonTopic or InsecureDiscardRejected")
 	refuse(stored && poison, "WithPoisonTopic cannot go with WithStore: a message requeued from that topic would be a duplicate, and be lost")
 	refuse(poison && discard, "WithPoisonTopic cannot go with InsecureDiscardRejected")
+	refuse(!stored && (len(c.dedup.ID) > 0 || c.dedup.ByValue), "WithID and CompareByValue need WithStore")
 	refuse(!stored && (c.dedup.IDField != "" || c.dedup.Lease != 0 || c.dedup.Retention != 0),
 		"WithIDField, WithLease and WithClaimRetention need WithStore")
 	refuse((!stored || discard) && (c.settle.LetterRetention != 0 || c.settle.UntrustedLetters != 0 || c.alarm.Notify != nil || checked || c.replayUnchecked),
@@ -147,24 +161,27 @@ func (c *config) validate() error {
 	refuse(c.replayCheck != nil && c.replayUnchecked, "WithReplayCheck cannot go with InsecureReplayUnchecked")
 	refuse(!c.signed() && c.some(func(k kind) bool { return len(k.policies) > 0 }), "WithPolicy needs WithVerifier: without one there is no originator")
 	refuse(!c.signed() && len(c.token.InsecureUnsignedKeys) > 0, "InsecureAllowUnsignedMetadata needs WithVerifier")
-	refuse(c.verified() && c.dedup.IDField != "", "WithIDField cannot go with WithVerifier: the ID is the signed one")
+	refuse(c.verified() && c.dedup.IDField != "", "WithIDField cannot go with WithVerifier: the ID is the signed one, unless WithID names another")
+	refuse(len(c.dedup.ID) > 0 && c.dedup.IDField != "", "WithID cannot go with WithIDField")
+	refuse(c.freshness.Date != codec.Source{} && c.freshness.TimestampField != "", "WithDate cannot go with WithTimestampField")
 	refuse(c.verified() && c.freshness.TimestampField != "", "WithTimestampField cannot go with WithVerifier: the dates are the signed ones")
 	refuse(!c.dated() && (c.some(func(k kind) bool { return k.window != 0 }) || c.freshness.ClockSkew != 0 || c.freshness.UseEnqueueTime),
-		"WithFreshness, WithClockSkew and WithEnqueueTime need a date: add WithVerifier or WithTimestampField")
+		"WithFreshness, WithClockSkew and WithEnqueueTime need a date: add WithVerifier or WithDate")
 	refuse(c.inFlight() < c.concurrency, "WithMaxInFlight must be at least the concurrency")
-	refuse(len(c.types) == 0 && (c.typing.MetadataKey != "" || c.typing.Field != "" || c.typing.IgnoreUnknown),
-		"WithTypeMetadata, WithTypeField and IgnoreUnknownTypes need WithType")
-	refuse(c.typing.MetadataKey != "" && c.typing.Field != "", "WithTypeMetadata cannot go with WithTypeField")
-	refuse(len(c.types) > 0 && c.typing.Field == "" && c.signed() &&
-		slices.Contains(append(wire.UnsignedKeys(), c.token.InsecureUnsignedKeys...), cmp.Or(c.typing.MetadataKey, wire.TypeKey)),
-		"the metadata entry that names the type must be signed, and is one that is allowed unsigned")
+	refuse(len(c.types) == 0 && (c.typePlaces() > 0 || c.typing.IgnoreUnknown),
+		"WithTypeFrom, WithTypeMetadata, WithTypeField and IgnoreUnknownTypes need WithType")
+	refuse(c.typePlaces() > 1, "WithTypeMetadata cannot go with WithTypeField, nor either with WithTypeFrom")
+	refuse(len(c.types) > 0 && c.isUnsigned(c.typeSource()), "the metadata entry that names the type must be signed, and is one that is allowed unsigned")
+	refuse(slices.ContainsFunc(c.dedup.ID, c.isUnsigned) || c.isUnsigned(c.freshness.Date),
+		"a metadata entry with the ID or the date must be signed, and is one that is allowed unsigned")
+	refuse(c.some(hasHandler) && !c.every(hasHandler), "WithHandler is needed for each type, or for the guard")
 	refuse(!stored && (c.dedup.Order != nil || len(c.dedup.RateLimits) > 0), "WithOrder and WithRateLimit need WithStore")
 	refuse(!c.signed() && len(c.dedup.RateLimits) > 0, "WithRateLimit needs WithVerifier: without one there is no sender")
-	refuse(!c.signed() && c.order() != nil && c.order().KeyField == nil, "WithOrder needs WithVerifier, or a policy with ordering.ByFields")
+	refuse(!c.signed() && c.order() != nil && c.order().Key == nil, "WithOrder needs WithVerifier, or a policy with ordering.ByFields or ordering.By")
 	refuse(discard && c.longestHold() > 0, "a guard that holds messages cannot go with InsecureDiscardRejected")
 	refuse(c.longestHold() == 0 && !c.settle.NonBlocking && c.settle.HeldMessages != 0,
 		"WithHeldQuota needs an order or a rate limit that holds messages, or non-blocking retries")
-	faults = append(faults, c.checkObserved(), c.checkFlow())
+	faults = append(faults, c.layOut(), c.checkObserved(), c.checkFlow())
 	if stored {
 		faults = append(faults, c.checkRetention())
 	}
@@ -172,6 +189,14 @@ func (c *config) validate() error {
 		faults = append(faults, c.checkIrreversible()...)
 	}
 	return errors.Join(faults...)
+}
+
+func hasHandler(k kind) bool { return k.handler != nil }
+
+// isUnsigned reports whether a source is a metadata entry that a verified message may have unsigned.
+func (c *config) isUnsigned(source codec.Source) bool {
+	spec, err := locate.Of(source)
+	return c.signed() && err == nil && slices.Contains(append(wire.UnsignedKeys(), c.token.InsecureUnsignedKeys...), spec.Key)
 }
 
 // checkRetention makes sure that a claim outlasts every copy that could still be let in or be retrying.
@@ -217,7 +242,7 @@ func (c *config) checkIrreversible() []error {
 	if len(c.types) > 0 {
 		forEach = ", for the guard or for each of its types"
 	}
-	need(c.every(func(k kind) bool { return k.schema != nil }), "WithSchema"+forEach)
+	need(c.every(kind.validates), "WithSchema"+forEach+", or a codec with rules of its own")
 	need(c.signed(), "WithVerifier")
 	need(c.every(func(k kind) bool { return len(k.policies) > 0 }), "WithPolicy"+forEach)
 	need(len(c.settle.InsecureObserve) == 0, "every check enforced: remove InsecureObserve")

@@ -136,11 +136,11 @@ func TestIrreversibleNeedsEveryCheck(t *testing.T) {
 
 func TestCorePackagesImportNoDriver(t *testing.T) {
 	deps, err := exec.Command("go", "list", "-deps", ".", "./middleware", "./schema", "./authz", "./idempotency", "./deadletter", "./transport", "./verdict",
-		"./ordering", "./ratelimit", "./safe").Output()
+		"./ordering", "./ratelimit", "./safe", "./codec", "./codec/cecodec", "./guardtest").Output()
 	if err != nil || !strings.Contains(string(deps), "golang-jwt") {
 		t.Fatalf("go list: %v\n%s", err, deps)
 	}
-	for _, driver := range []string{"redis", "pgx", "aws", "kafka", "opentelemetry", "millguard/store/", "millguard/sqs", "cobra"} {
+	for _, driver := range []string{"redis", "pgx", "aws", "kafka", "opentelemetry", "millguard/store/", "millguard/sqs", "cobra", "protobuf", "protovalidate", "cel.dev", "cloudevents"} {
 		if strings.Contains(string(deps), driver) {
 			t.Errorf("the core imports %s", driver)
 		}

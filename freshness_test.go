@@ -84,7 +84,7 @@ func TestTimestampField(t *testing.T) {
 		`{"o":{"at":946684799.5}}`:                 "",
 		`{"o":{"at":"1999-12-31T22:00:00Z"}}`:      verdict.Stale,
 		`{"o":{"at":946694800}}`:                   verdict.FromFuture,
-		`{"o":{"at":946684800000}}`:                verdict.Schema,
+		`{"o":{"at":-1}}`:                          verdict.Schema,
 		`{"o":{"at":1e999}}`:                       verdict.Schema,
 		`{"o":{"at":"yesterday"}}`:                 verdict.Schema,
 		`{"o":[]}`:                                 verdict.Schema,

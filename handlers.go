@@ -17,7 +17,37 @@ import (
 // Handlers are the guards of a router's handlers, by name.
 type Handlers struct{ guards map[string]*Guard }
 
-// GuardHandlers puts each guard around the router's handler that has the guard's name. It is for handlers that other
+// WithHandlerName names the guard's handler in its router, where that is not the guard's own name: for one that other code
+// has named in a way that no guard can be, or whose name may change.
+func WithHandlerName(name string) Option {
+	return func(c *config) error {
+		if name == "" || c.handlerName != "" {
+			return errors.New("WithHandlerName: the name is empty, or is given twice")
+		}
+		c.handlerName = name
+		return nil
+	}
+}
+
+// ExceptGuarded returns a middleware that is outer for every handler but those of the guards. It is for one that is on the
+// whole router and would take a guard's retries, such as Watermill's PoisonQueue.
+func ExceptGuarded(outer message.HandlerMiddleware, guard *Guard, more ...*Guard) message.HandlerMiddleware {
+	guarded := map[string]bool{guard.handlerName: true}
+	for _, other := range more {
+		guarded[other.handlerName] = true
+	}
+	return func(next message.HandlerFunc) message.HandlerFunc {
+		wrapped := outer(next)
+		return func(msg *message.Message) ([]*message.Message, error) {
+			if guarded[message.HandlerNameFromCtx(msg.Context())] {
+				return next(msg)
+			}
+			return wrapped(msg)
+		}
+	}
+}
+
+// GuardHandlers puts each guard around the router's handler that has the guard's name, or the one from [WithHandlerName]. It is for handlers that other
 // code adds, such as Watermill's cqrs processors, where a handler group goes by the group's name. Other handlers are
 // left as they are.
 //
@@ -32,10 +62,10 @@ func GuardHandlers(router *message.Router, guards ...*Guard) (*Handlers, error) 
 	}
 	h := &Handlers{guards: map[string]*Guard{}}
 	for _, guard := range guards {
-		if h.guards[guard.name] != nil {
-			return nil, fmt.Errorf("millguard: GuardHandlers has two guards named %q", guard.name)
+		if h.guards[guard.handlerName] != nil || slices.ContainsFunc(guards, func(other *Guard) bool { return other != guard && other.name == guard.name }) {
+			return nil, fmt.Errorf("millguard: GuardHandlers has two guards named %q, or two for its handler", guard.name)
 		}
-		h.guards[guard.name] = guard
+		h.guards[guard.handlerName] = guard
 	}
 	router.AddPlugin(h.check)
 	router.AddMiddleware(h.middleware)

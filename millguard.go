@@ -4,17 +4,16 @@
 // valid, authorised and not already done. A message is acked only when it is done, known to be settled, or stored as
 // a dead letter. Build a [Guard] with [New], and add the handler with [Guard.AddConsumerHandler].
 //
-// The handler keeps its signature. It says "never" with [verdict.Reject] and "later" with [verdict.Later]; any other
+// The handler keeps its signature, or takes a Go type with [WithHandler]. It says "never" with [verdict.Reject] and "later" with [verdict.Later]; any other
 // error uses one of its attempts. Its message's context holds the payload ([PayloadFrom]), the attempt
 // ([AttemptFrom]), the originator ([authz.OriginatorFrom]) and an idempotency key ([idempotency.KeyFrom]).
 package millguard
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -22,7 +21,6 @@ import (
 	"github.com/millguard/millguard/authz"
 	"github.com/millguard/millguard/deadletter"
 	"github.com/millguard/millguard/idempotency"
-	"github.com/millguard/millguard/internal/decoded"
 	"github.com/millguard/millguard/internal/engine"
 	"github.com/millguard/millguard/internal/subscription"
 )
@@ -35,17 +33,19 @@ type Store interface {
 
 // Guard is the chain of checks for one handler. It is safe for concurrent use.
 type Guard struct {
-	name        string
-	engine      *engine.Engine
-	stages      []message.HandlerMiddleware
-	maxAttempts int
-	maxInFlight int
-	drain       time.Duration
-	store       Store
-	standing    bool
-	sole        *soleHandler
-	verifier    *authz.Verifier
-	skew        time.Duration
+	// handlerName is that of its handler in a router.
+	name, handlerName string
+	handlers          map[string]*typedHandler
+	engine            *engine.Engine
+	stages            []message.HandlerMiddleware
+	maxAttempts       int
+	maxInFlight       int
+	drain             time.Duration
+	store             Store
+	standing          bool
+	sole              *soleHandler
+	verifier          *authz.Verifier
+	skew              time.Duration
 	// announcer is nil unless the guard keeps dead letters in a store.
 	announcer *announcer
 }
@@ -69,11 +69,13 @@ func New(name string, opts ...Option) (*Guard, error) {
 	}
 	err := errors.Join(faults...)
 	if err == nil {
+		cfg.useEnvelope()
 		cfg.observeWithToken()
 		err = cfg.validate()
 	}
 	g := &Guard{name: name, maxAttempts: cfg.settle.MaxAttempts, maxInFlight: cfg.inFlight(), drain: cfg.drain, store: cfg.store, standing: cfg.standing}
 	if err == nil {
+		g.handlerName, g.handlers = cmp.Or(cfg.handlerName, name), cfg.handlers()
 		g.verifier, g.skew = cfg.token.Verifier, cfg.skew()
 		g.stages, err = cfg.stages()
 		g.sole = cfg.sole
@@ -87,11 +89,7 @@ func New(name string, opts ...Option) (*Guard, error) {
 	if err != nil {
 		return nil, fmt.Errorf("millguard: guard %q: %w", name, err)
 	}
-	for _, k := range append(slices.Collect(maps.Values(cfg.types)), cfg.kind) {
-		for _, warning := range k.schema.Warnings() {
-			g.engine.Logger.Warn("millguard: a part of the schema checks nothing", "guard", name, "detail", warning)
-		}
-	}
+	cfg.warn(g.engine)
 	return g, nil
 }
 
@@ -105,7 +103,7 @@ func (g *Guard) subscription(stopping context.Context, topic string) *subscripti
 // same name, with [Guard.Subscriber] and [Guard.Middleware] in place.
 func (g *Guard) AddConsumerHandler(router *message.Router, topic string, sub message.Subscriber, h message.NoPublishHandlerFunc) *message.Handler {
 	watched := engine.Watch(func(msg *message.Message) ([]*message.Message, error) { return nil, h(msg) })
-	handler := router.AddConsumerHandler(g.name, topic, g.Subscriber(sub), func(msg *message.Message) error {
+	handler := router.AddConsumerHandler(g.handlerName, topic, g.Subscriber(sub), func(msg *message.Message) error {
 		_, err := watched(msg)
 		return err
 	})
@@ -118,7 +116,7 @@ func (g *Guard) AddConsumerHandler(router *message.Router, topic string, sub mes
 func (g *Guard) AddHandler(
 	router *message.Router, topic string, sub message.Subscriber, publishTopic string, pub message.Publisher, h message.HandlerFunc,
 ) *message.Handler {
-	handler := router.AddHandler(g.name, topic, g.Subscriber(sub), publishTopic, pub, engine.Watch(h))
+	handler := router.AddHandler(g.handlerName, topic, g.Subscriber(sub), publishTopic, pub, engine.Watch(h))
 	handler.AddMiddleware(g.Middleware)
 	return handler
 }
@@ -127,18 +125,6 @@ func (g *Guard) AddHandler(
 // reach the broker, and its Nack is a failure.
 func (g *Guard) Middleware(h message.HandlerFunc) message.HandlerFunc {
 	return g.engine.Handler(g.stages, h)
-}
-
-// PayloadFrom decodes the payload that the guard checked, from the context of a guarded handler's message. It is
-// schema.Decode, so a handler that returns its error rejects the message. With [WithPayloadType] it cannot fail. The
-// payload is decoded once for the checks and the handler together, and each call gets a value of its own.
-func PayloadFrom[T any](ctx context.Context) (T, error) {
-	d := engine.From(ctx)
-	if d == nil {
-		var none T
-		return none, errors.New("millguard: the context is not that of a guarded handler's message")
-	}
-	return decoded.As[T](ctx, d.Original.Payload)
 }
 
 // AttemptFrom returns which attempt this is, from 1, or 0 outside a guarded handler.

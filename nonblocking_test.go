@@ -296,6 +296,28 @@ func TestABacklogInOrderMakesNoLetters(t *testing.T) {
 	}
 }
 
+func TestAnEarlyMessageWithNoRoomWaitsAMomentForAPredecessorAtAnotherWorker(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig.Rig) {
+		fast, slow, j := rig.NewQueue(), rig.NewQueue(), taking(0)
+		for _, q := range []*rig.Queue{fast, slow} {
+			consume(r, q, j.consume, inSequence(), millguard.WithHeldQuota(2, 1<<20))
+		}
+		fast.Send(numbered(r, "a", 2), numbered(r, "a", 3), numbered(r, "a", 4), numbered(r, "a", 5))
+		settle(200 * time.Millisecond)
+		slow.Send(numbered(r, "a", 1))
+		settle(20 * time.Second)
+		r.Letters()
+		rig.Equal(t, "done", j.String(), "a1 a2 a3 a4 a5")
+
+		for seq := range int64(30) {
+			fast.Send(numbered(r, "b", seq+2))
+		}
+		fast.Send(numbered(r, "c", 1))
+		settle(3 * time.Second)
+		rig.Equal(t, "done behind a key that never starts", j.String(), "a1 a2 a3 a4 a5 c1")
+	})
+}
+
 func TestAnEarlyMessageWithNoRoomDoesNotWaitForAPredecessorBehindIt(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig.Rig) {
 		q, j := rig.NewQueue(), taking(0)

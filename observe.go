@@ -41,10 +41,10 @@ func (c *config) observeWithToken() {
 		return
 	}
 	c.settle.InsecureObserve = append(c.settle.InsecureObserve, verdict.CheckPolicy, verdict.CheckRate)
-	if c.freshness.TimestampField == "" {
+	if !c.ownDate() {
 		c.settle.InsecureObserve = append(c.settle.InsecureObserve, verdict.CheckFreshness)
 	}
-	if rules := c.order(); rules != nil && rules.KeyField == nil {
+	if rules := c.order(); rules != nil && rules.Key == nil {
 		c.settle.InsecureObserve = append(c.settle.InsecureObserve, verdict.CheckOrder)
 	}
 }
@@ -72,7 +72,7 @@ func (c *config) checkObserved() error {
 func (c *config) checks() (enforced, observed []string) {
 	on := map[verdict.Check]bool{
 		verdict.CheckBounds: true, verdict.CheckToken: c.signed(), verdict.CheckType: len(c.types) > 0, verdict.CheckFreshness: c.dated(),
-		verdict.CheckSchema:        c.every(func(k kind) bool { return k.schema != nil }),
+		verdict.CheckSchema:        c.every(kind.validates),
 		verdict.CheckPolicy:        c.every(func(k kind) bool { return len(k.policies) > 0 }),
 		verdict.CheckDeduplication: c.store != nil, verdict.CheckRate: len(c.dedup.RateLimits) > 0, verdict.CheckOrder: c.dedup.Order != nil,
 	}

@@ -7,9 +7,7 @@ import (
 
 	"github.com/millguard/millguard/authz"
 	"github.com/millguard/millguard/internal/defaults"
-	"github.com/millguard/millguard/internal/jsonfield"
 	"github.com/millguard/millguard/internal/wire"
-	"github.com/millguard/millguard/middleware"
 	"github.com/millguard/millguard/schema"
 )
 
@@ -19,15 +17,6 @@ type Option func(*config) error
 // WithSchema rejects a payload that is not strict JSON matching s. The field bounds are options of the schema.
 func WithSchema(s *schema.Schema) Option {
 	return perType(func(c *config) error { return once("WithSchema", &c.schema, s) })
-}
-
-// WithPayloadType rejects a payload that does not decode into a T, before the handler runs, so that [PayloadFrom]
-// cannot fail in it.
-func WithPayloadType[T any]() Option {
-	return perType(func(c *config) error {
-		c.decodes = append(c.decodes, middleware.Decodes[T]())
-		return nil
-	})
 }
 
 // WithVerifier rejects a message unless it is signed by an issuer that v trusts, for v's topic, is fresh, and asserts
@@ -74,12 +63,6 @@ func WithClockSkew(skew time.Duration) Option {
 	}
 }
 
-// WithTimestampField checks freshness without a verifier, by the payload field at a JSON Pointer such as
-// "/created_at": RFC 3339 text, or seconds since the epoch. It stops late messages, but not someone who forges one.
-func WithTimestampField(pointer string) Option {
-	return func(c *config) error { return field("WithTimestampField", &c.freshness.TimestampField, pointer) }
-}
-
 // WithEnqueueTime judges freshness at the time that the broker took the message in, where the transport tells it (SQS
 // does), so that a backlog does not go stale. A replay gets a new enqueue time, and is still refused.
 func WithEnqueueTime() Option {
@@ -87,12 +70,6 @@ func WithEnqueueTime() Option {
 		c.freshness.UseEnqueueTime = true
 		return nil
 	}
-}
-
-// WithIDField de-duplicates, without a verifier, by the payload field at a JSON Pointer such as "/order_id", and not
-// by the message's UUID.
-func WithIDField(pointer string) Option {
-	return func(c *config) error { return field("WithIDField", &c.dedup.IDField, pointer) }
 }
 
 // WithMaxPayload bounds the payload's bytes. The default is 1 MiB.
@@ -118,7 +95,7 @@ func WithMaxToken(bytes int) Option {
 	return func(c *config) error { return positive("WithMaxToken", &c.bounds.TokenBytes, bytes) }
 }
 
-// Irreversible declares that the handler's effect cannot be undone. [New] then fails unless the guard has a schema, a
+// Irreversible declares that the handler's effect cannot be undone. [New] then fails unless the guard has a schema or a codec's rules, a
 // verifier whose issuers all have grants, a policy, and a durable store that keeps its dead letters, and if any
 // check is only observed.
 func Irreversible() Option {
@@ -148,13 +125,5 @@ func positive[T int | int64 | time.Duration](option string, target *T, value T) 
 		return fmt.Errorf("%s must be at most ten years, and is %v", option, length)
 	}
 	*target = value
-	return nil
-}
-
-func field(option string, target *string, pointer string) error {
-	if _, err := jsonfield.Parse(pointer); err != nil {
-		return fmt.Errorf("%s: %w", option, err)
-	}
-	*target = pointer
 	return nil
 }

@@ -4,11 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"time"
 
 	"github.com/millguard/millguard/deadletter"
-	"github.com/millguard/millguard/internal/decoded"
 	"github.com/millguard/millguard/internal/jsonfield"
+	"github.com/millguard/millguard/internal/payload"
 )
 
 // WithReplayCheck is asked, before a released dead letter runs, whether it is still correct to run it: the order may
@@ -25,12 +26,13 @@ func WithReplayCheck[T any](stillCorrect func(ctx context.Context, payload T, ag
 		case c.replayCheck != nil:
 			return errors.New("WithReplayCheck is given twice")
 		}
+		c.replayType = reflect.TypeFor[T]()
 		c.replayCheck = func(ctx context.Context, raw []byte, age time.Duration) (bool, error) {
-			payload, err := decoded.As[T](ctx, raw)
+			typed, err := payload.As[T](ctx, raw)
 			if err != nil {
 				return false, err
 			}
-			return stillCorrect(ctx, payload, age)
+			return stillCorrect(ctx, typed, age)
 		}
 		return nil
 	})

@@ -9,10 +9,10 @@ import (
 // rejects a message of any other as unknown_type.
 //
 // [WithSchema], [WithPayloadType], [WithPolicy] and [WithSubjectFields] add to the guard's own, which apply to every
-// type. [WithFreshness] and [WithReplayCheck] replace the guard's. No other option is allowed here.
+// type. [WithFreshness], [WithReplayCheck] and [WithHandler] replace the guard's. No other option is allowed here.
 //
 // The type is the metadata entry "name", which Watermill's cqrs sets; with a verifier it must be signed. The handler
-// must choose what to do by that same entry, or by the place given with [WithTypeMetadata] or [WithTypeField].
+// must choose what to do by that same entry, or by the place given with [WithTypeFrom].
 func WithType(name string, opts ...Option) Option {
 	return func(c *config) error {
 		if _, twice := c.types[name]; twice || name == "" {
@@ -43,21 +43,6 @@ func perType(opt Option) Option {
 		c.typed = true
 		return opt(c)
 	}
-}
-
-// WithTypeMetadata reads a message's type from another metadata entry than "name".
-func WithTypeMetadata(key string) Option {
-	return func(c *config) error {
-		if c.typing.MetadataKey = key; key == "" {
-			return errors.New("WithTypeMetadata: the key is empty")
-		}
-		return nil
-	}
-}
-
-// WithTypeField reads a message's type from the payload, at a JSON Pointer such as "/type".
-func WithTypeField(pointer string) Option {
-	return func(c *config) error { return field("WithTypeField", &c.typing.Field, pointer) }
 }
 
 // IgnoreUnknownTypes acks a message whose type no [WithType] names, for a topic that also carries other handlers'

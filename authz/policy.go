@@ -4,8 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 
-	"github.com/millguard/millguard/internal/decoded"
+	"github.com/millguard/millguard/internal/payload"
 	"github.com/millguard/millguard/verdict"
 )
 
@@ -32,19 +33,33 @@ func RequireScope(scope string, more ...string) Policy {
 	}
 }
 
-// PolicyFor makes a [Policy] of a function that takes the payload as a T, decoded by schema.Decode. A payload that
-// does not fit T is rejected before decide is called. For a nil function it returns nil, which a guard refuses when it
-// is made.
+// PolicyFor makes a [Policy] of a function that takes the payload as a T, decoded by the guard's codec, or outside a guard
+// by schema.Decode. A payload that does not fit T is rejected before decide is called. For a nil function it returns nil,
+// which a guard refuses when it is made.
 func PolicyFor[T any](decide func(ctx context.Context, who Originator, payload T) error) Policy {
 	if decide == nil {
 		return nil
 	}
-	return func(ctx context.Context, who Originator, payload []byte) error {
-		typed, err := decoded.As[T](ctx, payload)
+	return newTypedPolicy(reflect.TypeFor[T](), func(ctx context.Context, who Originator, raw []byte) error {
+		typed, err := payload.As[T](ctx, raw)
 		if err != nil {
 			return err
 		}
 		return decide(ctx, who, typed)
+	})
+}
+
+// newTypedPolicy is never inlined, so that all its policies have the same code. A guard knows them by that, and asks each
+// for its type.
+//
+//go:noinline
+func newTypedPolicy(typ reflect.Type, policy Policy) Policy {
+	return func(ctx context.Context, who Originator, raw []byte) error {
+		if question, ok := ctx.(*payload.Question); ok {
+			question.Type = typ
+			return Deny("it was only asked for its type")
+		}
+		return policy(ctx, who, raw)
 	}
 }
 

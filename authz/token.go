@@ -17,17 +17,20 @@ import (
 
 // Token is what a trusted issuer signed about a message. Only a [Verifier] makes one. It is immutable.
 type Token struct {
-	id    string
-	who   Originator
-	dates wire.Dates
-	meta  map[string]string
-	order order
+	id, keyID string
+	who       Originator
+	dates     wire.Dates
+	meta      map[string]string
+	order     order
 	// unrestricted says that the issuer has no grants, so that it need not assert one.
 	unrestricted bool
 }
 
 // ID returns the producer's ID for the action (jti). It is unique only within its issuer.
 func (t *Token) ID() string { return t.id }
+
+// KeyID returns the ID of the key that signed it (kid).
+func (t *Token) KeyID() string { return t.keyID }
 
 // Originator returns who caused the message.
 func (t *Token) Originator() Originator { return t.who }

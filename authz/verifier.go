@@ -20,17 +20,20 @@ import (
 	"github.com/millguard/millguard/verdict"
 )
 
-// Verifier checks the tokens of one topic. It is safe for concurrent use.
+// Verifier checks the tokens of one topic, or of several. It is safe for concurrent use.
 type Verifier struct {
-	audience string
 	verifierSettings
 	// lastHeader is that of the last token that was right. Most have the same.
 	lastHeader atomic.Pointer[header]
 }
 
 type verifierSettings struct {
-	issuers map[string]trusted
-	skew    time.Duration
+	issuers   map[string]trusted
+	skew      time.Duration
+	audiences []string
+	// patterns is set by WithAudiencePatterns, and matching then has all the audiences.
+	patterns bool
+	matching *regexp.Regexp
 }
 
 type trusted struct {
@@ -80,7 +83,7 @@ func WithClockSkew(d time.Duration) VerifierOption {
 // NewVerifier returns a verifier for messages that were published to the topic audience. It needs at least one
 // [Trust].
 func NewVerifier(audience string, opts ...VerifierOption) (*Verifier, error) {
-	v := &Verifier{audience: audience, verifierSettings: verifierSettings{issuers: map[string]trusted{}, skew: wire.DefaultSkew}}
+	v := &Verifier{verifierSettings: verifierSettings{audiences: []string{audience}, issuers: map[string]trusted{}, skew: wire.DefaultSkew}}
 	if err := v.configure(opts); err != nil {
 		return nil, fmt.Errorf("authz: NewVerifier: %w", err)
 	}
@@ -88,9 +91,6 @@ func NewVerifier(audience string, opts ...VerifierOption) (*Verifier, error) {
 }
 
 func (v *Verifier) configure(opts []VerifierOption) error {
-	if !isName(v.audience) {
-		return errors.New("the audience " + nameRule)
-	}
 	for _, opt := range opts {
 		if opt == nil {
 			return errors.New("an option is nil")
@@ -98,6 +98,9 @@ func (v *Verifier) configure(opts []VerifierOption) error {
 		if err := opt(&v.verifierSettings); err != nil {
 			return err
 		}
+	}
+	if err := v.compileAudiences(); err != nil {
+		return err
 	}
 	if len(v.issuers) == 0 {
 		return errors.New("no issuer is trusted; add Trust")
@@ -216,8 +219,8 @@ func (v *Verifier) Authenticate(ctx context.Context, msg *message.Message) (*Tok
 		return nil, badToken("the signature is wrong")
 	case v.isAnothers(k, c.issuer):
 		return nil, reject(verdict.UnknownKey, "the token's key is also another issuer's, which had it first")
-	case !slices.Contains(c.audience, v.audience):
-		return nil, reject(verdict.WrongAudience, fmt.Sprintf("the token was not made for the topic %q", v.audience))
+	case !slices.ContainsFunc(c.audience, v.serves):
+		return nil, v.wrongAudience()
 	case c.bodyHash != hashOf(msg.Payload):
 		return nil, reject(verdict.Tampered, "the payload is not byte for byte the one that was signed")
 	}
@@ -230,7 +233,7 @@ func (v *Verifier) Authenticate(ctx context.Context, msg *message.Message) (*Tok
 		}
 	}
 	return &Token{
-		id: c.id, dates: c.dates, meta: c.meta, order: c.order,
+		id: c.id, keyID: parsed.keyID, dates: c.dates, meta: c.meta, order: c.order,
 		unrestricted: len(issuer.grants) == 0,
 		who: Originator{
 			issuer: c.issuer, subject: c.subject, actors: c.actors, own: c.own,

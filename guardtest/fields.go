@@ -115,11 +115,7 @@ func (f field) name() string {
 
 // fieldsOf lists the payload itself and everything in it. Of an array's elements, the first with a given field and type
 // stands for the rest.
-func fieldsOf(payload []byte) ([]field, error) {
-	root, err := parse(payload)
-	if err != nil {
-		return nil, err
-	}
+func fieldsOf(root *value) ([]field, error) {
 	var fields []field
 	seen := map[string]bool{}
 	var visit func(f field, shape jsontext.Pointer)
@@ -166,8 +162,13 @@ type edit func(*value) *value
 func (l *lab) edited(q Question, f field, change string, edits ...edit) trial {
 	t := newTrial(q, f.name(), change)
 	for _, apply := range edits {
+		if l.Codec != nil {
+			if _, err := l.write(l.good, f.value, apply(f.value)); err != nil {
+				continue
+			}
+		}
 		t.forms = append(t.forms, l.once(l.Good, func(msg *message.Message) (*message.Message, error) {
-			root, err := parse(msg.Payload)
+			root, err := l.read(msg)
 			if err != nil {
 				return nil, err
 			}
@@ -175,8 +176,8 @@ func (l *lab) edited(q Question, f field, change string, edits ...edit) trial {
 			if old == nil || old.kind != f.kind && old.kind != 't' && old.kind != 'f' {
 				return nil, errors.New("the Experiment's Good must give the same fields, of the same types, each time")
 			}
-			msg.Payload = root.encode(nil, old, apply(old))
-			return msg, nil
+			msg.Payload, err = l.write(root, old, apply(old))
+			return msg, err
 		}, l.sign))
 	}
 	return t
@@ -185,7 +186,11 @@ func (l *lab) edited(q Question, f field, change string, edits ...edit) trial {
 func to(text string) edit { return func(*value) *value { return literal(text) } }
 
 func (l *lab) schemaTrials(fields []field) []trial {
-	trials := []trial{newTrial(Schema, "payload", "not JSON",
+	garbage := "not JSON"
+	if l.Codec != nil {
+		garbage = "unreadable"
+	}
+	trials := []trial{newTrial(Schema, "payload", garbage,
 		l.once(l.Good, alter(func(msg *message.Message) { msg.Payload = append([]byte("?"), msg.Payload...) }), l.sign),
 		l.once(l.Good, alter(func(msg *message.Message) { msg.Payload = nil }), l.sign),
 	)}
@@ -196,7 +201,7 @@ func (l *lab) schemaTrials(fields []field) []trial {
 			}
 		}
 		add(f.member, "missing", func(*value) *value { return nil })
-		add(f.kind != 'n', "null", to("null"))
+		add(f.kind != 'n' && l.Codec == nil, "null", to("null"))
 		add(f.kind == '"', "of another type", to("12345"), to(`{"x":1}`))
 		add(f.kind != '"' && f.kind != 'n', "of another type", to(`"x"`))
 		add(f.kind == '0' && f.text[0] != '-', "negative", negative)

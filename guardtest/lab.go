@@ -15,6 +15,7 @@ import (
 	wmmiddleware "github.com/ThreeDotsLabs/watermill/message/router/middleware"
 
 	"github.com/millguard/millguard/authz"
+	"github.com/millguard/millguard/codec"
 	"github.com/millguard/millguard/internal/ctxkey"
 	"github.com/millguard/millguard/internal/failure"
 	"github.com/millguard/millguard/internal/intent"
@@ -24,6 +25,9 @@ import (
 // lab makes an experiment's messages, sends them and watches what happens.
 type lab struct {
 	Experiment
+	reader codec.Reader
+	// good is the payload of the first good message.
+	good   *value
 	drafts int
 	// usual is the most effects that one good message has had.
 	usual int

@@ -4,10 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/millguard/millguard/codec"
 )
 
 // Experiment describes a handler to [Probe]. Handler, Effects and Good are required.
@@ -19,10 +22,14 @@ type Experiment struct {
 	// tell a message that was acted on from one that was skipped, so this is what the answers rest on. The count must
 	// be up to date when the handler returns.
 	Effects func() int
-	// Good returns an unsigned message with a JSON payload, which takes effect. It is called for each trial, with
+	// Good returns an unsigned message with a payload in JSON or in Codec, which takes effect. It is called for each trial, with
 	// another n from 1. The probe gives the message a new UUID; put n into any other key by which the handler knows an
 	// action, such as an order's ID. The fields must be the same each time.
 	Good func(n int) *message.Message
+	// Codec is for a payload that is not JSON, such as protocodec.Binary(), and Type is then its Go type. The trials change
+	// the payload's JSON form, and leave out what the codec cannot write, such as text in a field for numbers.
+	Codec codec.Codec
+	Type  reflect.Type
 	// Issuer signs every message, after it was changed. Leave it nil if the handler's producers do not sign.
 	Issuer *Issuer
 	// Forbidden adds trials of authorisation by name. Each is like Good, but asks for what its originator may not have,
@@ -110,11 +117,18 @@ func (l *lab) plan() ([]trial, error) {
 	if err != nil {
 		return nil, err
 	}
-	fields, err := fieldsOf(good.Payload)
+	if err = l.chooseReader(); err == nil {
+		l.good, err = l.read(good)
+	}
+	if err != nil {
+		return nil, err
+	}
+	fields, err := fieldsOf(l.good)
 	if err != nil {
 		return nil, err
 	}
 	trials := slices.Concat(l.schemaTrials(fields), l.authorizationTrials(), l.idempotencyTrials(), l.sizeTrials(fields))
+	trials = slices.DeleteFunc(trials, func(t trial) bool { return len(t.forms) == 0 })
 	for _, name := range l.Allow {
 		if !slices.ContainsFunc(trials, func(t trial) bool { return t.Name() == name }) {
 			return nil, fmt.Errorf("no trial is named %q; Allow takes names as the report prints them", name)
@@ -130,6 +144,9 @@ func (l *lab) calibrate() error {
 	}
 	if err := l.control(nil); err != nil {
 		return fmt.Errorf("the second time, %w; if the handler knows an action by a key, have Good put n into it", err)
+	}
+	if l.Codec != nil {
+		return nil
 	}
 	if err := l.control([]byte(" ")); err != nil {
 		return fmt.Errorf("with a space after its payload, %w; if the handler checks a signature of its own, "+

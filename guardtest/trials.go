@@ -57,8 +57,9 @@ func (l *lab) authorizationTrials() []trial {
 		add("missing")
 		add("signed with another key", l.forge)
 		add("with a wrong signature", l.sign, alter(spoilSignature))
-		// The space leaves the payload valid, so that only the signature can refuse it.
-		add("for another payload", l.sign, alter(func(msg *message.Message) { msg.Payload = append(msg.Payload, ' ') }))
+		// The payload that is sent is the good one, so that only the signature can refuse it.
+		add("for another payload", alter(func(msg *message.Message) { msg.Payload = append(msg.Payload, ' ') }), l.sign,
+			alter(func(msg *message.Message) { msg.Payload = msg.Payload[:len(msg.Payload)-1] }))
 		add("for another topic", func(msg *message.Message) (*message.Message, error) {
 			return signAs(l.Issuer.signer, l.Issuer.topic+"-other", msg)
 		})

@@ -9,12 +9,13 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/millguard/millguard/codec"
 	"github.com/millguard/millguard/idempotency"
 	"github.com/millguard/millguard/internal/backend"
 	"github.com/millguard/millguard/internal/defaults"
 	"github.com/millguard/millguard/internal/engine"
-	"github.com/millguard/millguard/internal/jsonfield"
 	"github.com/millguard/millguard/internal/lease"
+	"github.com/millguard/millguard/internal/locate"
 	"github.com/millguard/millguard/internal/order"
 	"github.com/millguard/millguard/ordering"
 	"github.com/millguard/millguard/ratelimit"
@@ -29,6 +30,10 @@ type DeduplicatorConfig struct {
 	// IDField is a JSON Pointer to the producer's ID in the payload: a string or an integer. Without it the ID is the
 	// message's UUID. After a [Token] stage it is always the signed ID.
 	IDField string
+	// ID, in place of IDField, is where the ID is, in one or more parts. It also counts after a Token stage.
+	ID []codec.Source
+	// ByValue takes two payloads under one ID for copies if they have the same value, however they are written.
+	ByValue bool
 	// Lease is how long a dead worker keeps a message from the others. It defaults to 30 seconds, is at least 100
 	// milliseconds, and is renewed while the handler runs.
 	Lease time.Duration
@@ -60,11 +65,17 @@ func NewDeduplicator(cfg DeduplicatorConfig) (*Deduplicator, error) {
 	if cfg.Lease < engine.ShortestLease {
 		faults = append(faults, fmt.Errorf("the Lease must be at least %s, and is %s", engine.ShortestLease, cfg.Lease))
 	}
-	x := &engine.Claims{Name: cfg.Name, Store: store, Lease: cfg.Lease, Retention: cfg.Retention}
-	if cfg.IDField != "" {
-		if x.IDField, err = jsonfield.Parse(cfg.IDField); err != nil {
-			faults = append(faults, fmt.Errorf("IDField: %w", err))
+	x := &engine.Claims{Name: cfg.Name, Store: store, Lease: cfg.Lease, Retention: cfg.Retention, SourcesSigned: len(cfg.ID) > 0, ByValue: cfg.ByValue}
+	for _, source := range cfg.ID {
+		spec, err := sourceOr("ID", source, "IDField", cfg.IDField)
+		if spec == nil && err == nil {
+			_, err = locate.Of(source)
 		}
+		x.ID, faults = append(x.ID, spec), append(faults, err)
+	}
+	if cfg.IDField != "" && len(cfg.ID) == 0 {
+		spec, err := sourceOr("ID", codec.Source{}, "IDField", cfg.IDField)
+		x.ID, faults = append(x.ID, spec), append(faults, err)
 	}
 	if cfg.Order != nil {
 		x.Order, err = order.Of(cfg.Order)

@@ -2,15 +2,15 @@ package middleware
 
 import (
 	"fmt"
-	"strconv"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/millguard/millguard/codec"
 	"github.com/millguard/millguard/internal/defaults"
 	"github.com/millguard/millguard/internal/engine"
-	"github.com/millguard/millguard/internal/jsonfield"
 	"github.com/millguard/millguard/internal/letter"
+	"github.com/millguard/millguard/internal/locate"
 	"github.com/millguard/millguard/internal/wire"
 	"github.com/millguard/millguard/transport"
 	"github.com/millguard/millguard/verdict"
@@ -22,9 +22,12 @@ type FreshnessConfig struct {
 	Window time.Duration
 	// ClockSkew is how far the producer's clock may be off. It defaults to 30 seconds, and is at most 10 minutes.
 	ClockSkew time.Duration
-	// TimestampField is a JSON Pointer to the payload's own date: RFC 3339 text, or seconds since the epoch. Without
-	// it the dates are the token's, and a [Token] stage must come first.
+	// TimestampField is a JSON Pointer to the payload's own date: RFC 3339 text, or a time since the epoch. Without
+	// it or Date the dates are the token's, and a [Token] stage must come first.
 	TimestampField string
+	// Date, in place of TimestampField, is where the date is. After a Token stage the token's dates bind as well: the
+	// message is as old as the earlier of the two says, and need not have a date of its own.
+	Date codec.Source
 	// UseEnqueueTime lets the time at which the broker took a message in stand for its first sight, where the
 	// transport tells it, so that a backlog does not go stale.
 	UseEnqueueTime bool
@@ -43,12 +46,9 @@ func Freshness(cfg FreshnessConfig) (message.HandlerMiddleware, error) {
 	if f.ClockSkew > wire.MaxSkew {
 		faults = append(faults, fmt.Errorf("ClockSkew must be at most %s, and is %s", wire.MaxSkew, f.ClockSkew))
 	}
-	if cfg.TimestampField != "" {
-		var err error
-		if f.field, err = jsonfield.Parse(cfg.TimestampField); err != nil {
-			faults = append(faults, fmt.Errorf("TimestampField: %w", err))
-		}
-	}
+	var err error
+	f.date, err = sourceOr("Date", cfg.Date, "TimestampField", cfg.TimestampField)
+	faults = append(faults, err)
 	if x := f.claims; x != nil && x.Retention < f.Window+2*f.ClockSkew {
 		faults = append(faults, fmt.Errorf("the Deduplicator's retention of %s ends while a copy is still fresh", x.Retention))
 	}
@@ -60,12 +60,12 @@ func Freshness(cfg FreshnessConfig) (message.HandlerMiddleware, error) {
 
 type freshness struct {
 	FreshnessConfig
-	field  *jsonfield.Path
+	date   *locate.Spec
 	claims *engine.Claims
 }
 
 func (f *freshness) check(d *engine.Delivery) error {
-	if f.field == nil && d.Token == nil {
+	if f.date == nil && d.Token == nil {
 		return d.Unsigned(verdict.CheckFreshness)
 	}
 	dates, err := f.dates(d)
@@ -125,7 +125,7 @@ func (f *freshness) checkLate(d *engine.Delivery, dates wire.Dates, now time.Tim
 // delayed reports whether a message is fresh by a delay that was signed without nbf. Nothing kept such a message from
 // running early, so this holds only for as long as its claim, and its key's order, would tell.
 func (f *freshness) delayed(d *engine.Delivery, dates wire.Dates, now time.Time) bool {
-	if f.field != nil || !d.Mode(verdict.CheckDeduplication).Enforced || !f.remembered(now.Sub(dates.Issued)) {
+	if !f.byToken(d) || !d.Mode(verdict.CheckDeduplication).Enforced || !f.remembered(now.Sub(dates.Issued)) {
 		return false
 	}
 	dates.Due, _ = wire.DelayedUntil(d.Token.Metadata()) // One that cannot be read is none.
@@ -153,33 +153,25 @@ func (f *freshness) firstSight(d *engine.Delivery, dates wire.Dates, now time.Ti
 	return enqueued
 }
 
-func (f *freshness) dates(d *engine.Delivery) (wire.Dates, error) {
-	if f.field == nil {
-		return wire.Dates{Issued: d.Token.IssuedAt(), Due: d.Token.NotBefore(), Expires: d.Token.ExpiresAt()}, nil
-	}
-	value, err := f.field.Find(d.Message.Payload)
-	if err != nil {
-		return wire.Dates{}, err
-	}
-	issued, ok := parseTimestamp(value)
-	if !ok {
-		return wire.Dates{}, &verdict.Rejection{
-			Reason: verdict.Schema,
-			Detail: fmt.Sprintf("%s must be an RFC 3339 time, or seconds since the epoch", f.field),
-		}
-	}
-	return wire.Dates{Issued: issued}, nil
-}
+func (f *freshness) byToken(d *engine.Delivery) bool { return d.Token != nil && f.TimestampField == "" }
 
-func parseTimestamp(value jsonfield.Value) (time.Time, bool) {
-	if !value.IsNumber {
-		at, err := time.Parse(time.RFC3339, value.Text)
-		return at, err == nil
+func (f *freshness) dates(d *engine.Delivery) (dates wire.Dates, err error) {
+	if f.byToken(d) {
+		dates = wire.Dates{Issued: d.Token.IssuedAt(), Due: d.Token.NotBefore(), Expires: d.Token.ExpiresAt()}
 	}
-	// The bound is the year 9999. It also turns away milliseconds, which would otherwise read as a far future.
-	seconds, err := strconv.ParseFloat(value.Text, 64)
-	if err != nil || seconds < 0 || seconds > 253402300799 {
-		return time.Time{}, false
+	if f.date == nil {
+		return dates, nil
 	}
-	return time.UnixMilli(int64(seconds * 1000)), true
+	value, err := d.Checked().Find(f.date, verdict.Schema)
+	if err != nil || value.Text == "" && f.byToken(d) {
+		return dates, err
+	}
+	own, ok := locate.ParseDate(value.Text)
+	switch {
+	case !ok:
+		return dates, &verdict.Rejection{Reason: verdict.Schema, Detail: fmt.Sprintf("%s must be an RFC 3339 time, or a time since the epoch", f.date)}
+	case !f.byToken(d), own.Before(dates.Issued) && dates.Early(d.Now(), f.ClockSkew) == nil:
+		dates.Issued = own
+	}
+	return dates, nil
 }

@@ -83,7 +83,7 @@ func (t *tokenStage) handle(d *engine.Delivery, next message.HandlerFunc) ([]*me
 	d.Input = inherit.Of(msg)
 	ctx := token.Context(d.Input.Context(msg.Context()))
 	if d.Guard() != "" {
-		key := lease.KeyOf(d.Guard(), token.Originator().Issuer(), token.ID())
+		key := d.Key()
 		ctx = intent.Begin(lease.WithKey(ctx, key), key[:])
 	}
 	return d.Call(ctx, next)

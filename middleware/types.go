@@ -8,10 +8,11 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/millguard/millguard/codec"
 	"github.com/millguard/millguard/internal/decide"
 	"github.com/millguard/millguard/internal/engine"
-	"github.com/millguard/millguard/internal/jsonfield"
 	"github.com/millguard/millguard/internal/letter"
+	"github.com/millguard/millguard/internal/locate"
 	"github.com/millguard/millguard/internal/wire"
 	"github.com/millguard/millguard/verdict"
 )
@@ -25,6 +26,8 @@ type TypesConfig struct {
 	MetadataKey string
 	// Field, in place of MetadataKey, is a JSON Pointer to a string in the payload.
 	Field string
+	// From, in place of either, is where the type is.
+	From codec.Source
 	// IgnoreUnknown acks a message of an unknown type, where otherwise it is rejected. One with no type is always
 	// rejected.
 	IgnoreUnknown bool
@@ -46,8 +49,8 @@ type Type struct {
 // Types is the stage that gives each type of message its own checks. It is a type of its own because [Settle] asks
 // it whom a stored message is about.
 type Types struct {
-	cfg   TypesConfig
-	field *jsonfield.Path
+	cfg  TypesConfig
+	from *locate.Spec
 	rules
 }
 
@@ -69,24 +72,22 @@ func NewTypes(cfg TypesConfig) (*Types, error) {
 	if slices.ContainsFunc(all, func(stage message.HandlerMiddleware) bool { return stage == nil }) {
 		faults = append(faults, errors.New("a stage is nil"))
 	}
-	switch {
-	case cfg.Field == "":
-		t.cfg.MetadataKey = cmp.Or(cfg.MetadataKey, wire.TypeKey)
-	case cfg.MetadataKey != "":
-		faults = append(faults, errors.New("the type is in MetadataKey or in Field, not in both"))
-	default:
-		var err error
-		if t.field, err = jsonfield.Parse(cfg.Field); err != nil {
-			faults = append(faults, fmt.Errorf("the Field: %w", err))
-		}
+	if cfg.Field == "" && cfg.From == (codec.Source{}) {
+		cfg.From = codec.Metadata(cmp.Or(cfg.MetadataKey, wire.TypeKey))
+	} else if cfg.MetadataKey != "" {
+		faults = append(faults, errors.New("the type is in MetadataKey or in Field or From, not in both"))
 	}
+	var err error
+	t.from, err = sourceOr("From", cfg.From, "the Field", cfg.Field)
+	faults = append(faults, err)
 	if err := invalid("NewTypes", faults...); err != nil {
 		return nil, err
 	}
-	t.rules = engine.Wrap(letter.Rules{
-		TypeKey: t.cfg.MetadataKey, TypeField: cfg.Field,
-		TypeFields: letter.TypeFieldsOf(cfg.Types, func(kind Type) []string { return kind.SubjectFields }),
-	})
+	rules := letter.Rules{TypeKey: t.from.Key, TypeFields: letter.TypeFieldsOf(cfg.Types, func(kind Type) []string { return kind.SubjectFields })}
+	if t.from.Field != nil {
+		rules.TypeField = t.from.String()
+	}
+	t.rules = engine.Wrap(rules)
 	return t, nil
 }
 
@@ -98,7 +99,7 @@ func (t *Types) Middleware(next message.HandlerFunc) message.HandlerFunc {
 	}
 	observed := engine.Chain(t.cfg.Observed, next)
 	return engine.Step(func(d *engine.Delivery, _ message.HandlerFunc) ([]*message.Message, error) {
-		d.TypeKey = t.cfg.MetadataKey
+		d.TypeKey = t.from.Key
 		name, err := t.nameOf(d)
 		if known := chains[name]; known != nil {
 			return d.Call(d.Message.Context(), known)
@@ -119,19 +120,19 @@ func (t *Types) Middleware(next message.HandlerFunc) message.HandlerFunc {
 }
 
 func (t *Types) nameOf(d *engine.Delivery) (string, error) {
-	if t.field != nil {
-		value, err := t.field.Find(d.Message.Payload)
-		if err == nil && (value.Text == "" || value.IsNumber) {
-			return "", &verdict.Rejection{Reason: verdict.UnknownType, Detail: fmt.Sprintf("%s must be a string that names the type", t.field)}
-		}
-		return value.Text, err
+	value, err := d.Checked().Find(t.from, verdict.UnknownType)
+	var detail string
+	switch {
+	case err != nil:
+		return "", err
+	case value.Text != "" && !value.IsNumber:
+		return value.Text, nil
+	case t.from.Key != "" && d.Token != nil:
+		detail = fmt.Sprintf("the signed metadata has no entry %q to name the type", t.from.Key)
+	case t.from.Key != "":
+		detail = fmt.Sprintf("the metadata has no entry %q to name the type", t.from.Key)
+	default:
+		detail = fmt.Sprintf("%s must be a string that names the type", t.from)
 	}
-	metadata, where := map[string]string(d.Message.Metadata), "metadata"
-	if d.Token != nil {
-		metadata, where = d.Token.Metadata(), "signed metadata"
-	}
-	if name := metadata[t.cfg.MetadataKey]; name != "" {
-		return name, nil
-	}
-	return "", &verdict.Rejection{Reason: verdict.UnknownType, Detail: fmt.Sprintf("the %s has no entry %q to name the type", where, t.cfg.MetadataKey)}
+	return "", &verdict.Rejection{Reason: verdict.UnknownType, Detail: detail}
 }

@@ -11,9 +11,10 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/millguard/millguard/codec"
 	"github.com/millguard/millguard/internal/backend"
 	"github.com/millguard/millguard/internal/defaults"
-	"github.com/millguard/millguard/internal/jsonfield"
+	"github.com/millguard/millguard/internal/locate"
 	"github.com/millguard/millguard/internal/order"
 )
 
@@ -84,15 +85,22 @@ func (o Option) apply(s *settings) error {
 
 type sequenceOption struct{ Option }
 
-// ByFields reads the place from the payload, at two JSON Pointers, and not from the token. The key is a string or an
-// integer, and the number an integer, which may be in a string.
+// By reads the place from two sources, and not from the token. The key is a string or an integer. The number is an integer
+// from 1 to 2^53-1, which may be in a string; under [LatestWins] it may be an RFC 3339 time, which counts to the microsecond.
+func By(key, seq codec.Source) Option { return by("By", key, seq) }
+
+// ByFields is [By] with two JSON Pointers into the payload.
 func ByFields(keyPointer, seqPointer string) Option {
+	return by("ByFields", codec.Field(keyPointer), codec.Field(seqPointer))
+}
+
+func by(option string, key, seq codec.Source) Option {
 	return func(s *settings) error {
 		var errKey, errSeq error
-		s.KeyField, errKey = jsonfield.Parse(keyPointer)
-		s.SeqField, errSeq = jsonfield.Parse(seqPointer)
+		s.Key, errKey = locate.Of(key)
+		s.Seq, errSeq = locate.Of(seq)
 		if err := errors.Join(errKey, errSeq); err != nil {
-			return fmt.Errorf("ByFields: %w", err)
+			return fmt.Errorf("%s: %w", option, err)
 		}
 		return nil
 	}

@@ -4,7 +4,9 @@ import (
 	"encoding"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"reflect"
+	"slices"
 	"strconv"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -17,8 +19,8 @@ import (
 //
 // The error is nil or a [*verdict.Rejection], and comes with the zero T:
 //   - malformed: the payload is not one JSON value in UTF-8.
-//   - ambiguous: a member name is repeated, or matches a struct field only when case is ignored. A field without a
-//     tag goes by its exact Go name.
+//   - ambiguous: a member name is repeated, or matches a struct field only when case is ignored, or an absent one when _
+//     and - are too. A field without a tag goes by its exact Go name.
 //   - out_of_bounds: a value is past the most that the options of a [Schema] can allow.
 //   - schema: a value does not fit its Go type. 1.0 and 1e2 fit an integer; 0.1 fits a float, but 1e-400 and 2^53+1
 //     do not. A number in an interface is a float64.
@@ -204,20 +206,39 @@ func (w *fitter) items(to *target, custom bool) *fault {
 }
 
 func (w *fitter) structMembers(to *target, custom bool) *fault {
+	// present has the fields that the object names, and missed those for which it has a member that is spelt alike.
+	var room [16]string
+	present, missed := room[:0], map[string]bool{}
 	for {
 		token, f := w.next()
-		if f != nil || token.Kind() == '}' {
+		if f != nil {
 			return f
+		}
+		if token.Kind() == '}' {
+			for _, name := range present {
+				delete(missed, name)
+			}
+			if len(missed) == 0 {
+				return nil
+			}
+			return &fault{reason: verdict.Ambiguous, rule: fmt.Sprintf(
+				"the Go field %q is absent, and a member name matches it when case, _ and - are ignored", slices.Min(slices.Collect(maps.Keys(missed))))}
 		}
 		name := token.String()
 		if field, ok := to.fields[name]; ok {
 			if f := w.value(targetOf(field.typ), mode{quoted: field.quoted, custom: custom}); f != nil {
 				return f.inMember(field.name)
 			}
+			present = append(present, field.name)
 			continue
 		}
-		var room [64]byte
-		if field, ok := to.folded[string(appendFolded(room[:0], name))]; ok && (field.tagged || !custom) {
+		for _, field := range to.alike(name) {
+			if !custom { // An Unmarshal method may well read both spellings.
+				missed[field.name] = true
+			}
+		}
+		var folded [64]byte
+		if field, ok := to.folded[string(appendFolded(folded[:0], name))]; ok && (field.tagged || !custom) {
 			rule := fmt.Sprintf("a member name matches the Go field %q only when case is ignored", field.name)
 			if !field.tagged {
 				rule += "; the field has no json tag"

@@ -3,11 +3,14 @@ package schema
 import (
 	"encoding"
 	"encoding/json"
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
 	"sync"
 	"unicode"
+
+	"github.com/millguard/millguard/internal/jsonfield"
 )
 
 // target is what Decode needs to know of a Go type.
@@ -15,8 +18,9 @@ type target struct {
 	typ reflect.Type // with pointers followed
 	// custom says that the type has an UnmarshalJSON or UnmarshalText method, and reads its value as it likes.
 	custom bool
-	fields map[string]field // by JSON name
-	folded map[string]field // by folded JSON name
+	fields map[string]field   // by JSON name
+	folded map[string]field   // by folded JSON name
+	bare   map[string][]field // by folded JSON name with no _ or -
 }
 
 type field struct {
@@ -48,7 +52,10 @@ func targetOf(typ reflect.Type) *target {
 	}
 	if t.typ.Kind() == reflect.Struct {
 		t.fields, t.folded = fieldsOf(t.typ), map[string]field{}
-		for name, f := range t.fields {
+		t.bare = map[string][]field{}
+		for _, name := range slices.Sorted(maps.Keys(t.fields)) {
+			f, bare := t.fields[name], string(appendFolded(nil, jsonfield.Bare(name)))
+			t.bare[bare] = append(t.bare[bare], f)
 			key := string(appendFolded(nil, name))
 			if other, taken := t.folded[key]; !taken || f.tagged && !other.tagged || f.tagged == other.tagged && name < other.name {
 				t.folded[key] = f
@@ -57,6 +64,12 @@ func targetOf(typ reflect.Type) *target {
 	}
 	targets.Store(typ, t)
 	return t
+}
+
+// alike returns the fields whose names differ from name at most by case, _ or -.
+func (t *target) alike(name string) []field {
+	var room [64]byte
+	return t.bare[string(appendFolded(room[:0], jsonfield.Bare(name)))]
 }
 
 // fieldsOf returns the fields that encoding/json fills. Of those with one name, the least embedded wins, then the

@@ -75,7 +75,17 @@ func TestPythonProducerIsAccepted(t *testing.T) {
 	exercise(t, python, filepath.Join(examples, "producer-python", "main.py"))
 }
 
-func exercise(t *testing.T, interpreter, script string) {
+// .ci/install fetches the libraries, and has a program print where they are.
+func TestJavaProducerIsAccepted(t *testing.T) {
+	t.Setenv("LC_ALL", "C.UTF-8") // Java reads its arguments by the locale.
+	classes := t.TempDir()
+	sources := rig.Must(filepath.Glob(filepath.Join(examples, "producer-java", "src", "main", "java", "*.java")))
+	jars := strings.TrimSpace(string(output(t, servers.Program(t, "producer-java-classpath"))))
+	output(t, servers.Program(t, "javac"), append([]string{"-Xlint:all,-classfile", "-Werror", "-d", classes, "-cp", jars}, sources...)...)
+	exercise(t, servers.Program(t, "java"), "-cp", classes+":"+jars, "Main")
+}
+
+func exercise(t *testing.T, interpreter string, args ...string) {
 	r := rig.New(t, rig.Must(memstore.New()))
 	keyFile := filepath.Join(t.TempDir(), "checkout.key")
 	if err := os.WriteFile(keyFile, rig.Must(r.Key.InsecureExport()), 0o600); err != nil {
@@ -86,7 +96,7 @@ func exercise(t *testing.T, interpreter, script string) {
 			UUID, Payload string
 			Metadata      message.Metadata
 		}
-		if err := json.Unmarshal(output(t, interpreter, script, keyFile, "user:größe", "№4812"), &printed); err != nil {
+		if err := json.Unmarshal(output(t, interpreter, append(args, keyFile, "user:größe", "№4812")...), &printed); err != nil {
 			t.Fatal(err)
 		}
 		msg := message.NewMessage(printed.UUID, []byte(printed.Payload))

@@ -1,6 +1,7 @@
 package simulation_test
 
 import (
+	"encoding/json"
 	"fmt"
 	"reflect"
 	"slices"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/millguard/millguard"
 	"github.com/millguard/millguard/authz"
+	"github.com/millguard/millguard/codec"
 	"github.com/millguard/millguard/internal/rig"
 	"github.com/millguard/millguard/ordering"
 	"github.com/millguard/millguard/ratelimit"
@@ -46,6 +48,8 @@ type settings struct {
 	typeEntry     bool
 
 	outputs, transactions, replayChecked bool
+	// coded reads the payload with a codec, and takes the ID from it even under a verifier. byValue compares payloads so.
+	coded, byValue bool
 	// claimCarries says that the store makes the calls for the rate and the turn with the claim.
 	claimCarries bool
 	// refusesWhenDone is a policy that refuses an order once it is paid.
@@ -155,6 +159,7 @@ func drawSettings(d dice) settings {
 	if d.percent(50) {
 		drawFlow(d, &s)
 	}
+	s.coded, s.byValue = d.percent(30), d.percent(20)
 	return s
 }
 
@@ -177,6 +182,7 @@ func drawObserved(d dice) []string {
 var changes = []func(dice, *settings){
 	func(dice, *settings) {},
 	drawFlow,
+	func(_ dice, s *settings) { s.coded, s.byValue = !s.coded, true },
 	func(d dice, s *settings) { s.window = oneOf(d, 5*time.Minute, time.Hour, 6*time.Hour) },
 	func(d dice, s *settings) { s.attempts = oneOf(d, 2, 3, 6) },
 	func(_ dice, s *settings) { s.replayChecked = !s.replayChecked },
@@ -213,7 +219,10 @@ func (wk *worker) guardOptions() []millguard.Option {
 		}
 	}
 	add(s.signed, millguard.WithVerifier(verifierOf(s.trustedKeys)), millguard.WithPolicy(authz.Policy(wk.policy)))
-	add(!s.signed, millguard.WithIDField("/id"), millguard.WithTimestampField("/date"))
+	add(!s.signed && !s.coded, millguard.WithIDField("/id"), millguard.WithTimestampField("/date"))
+	add(!s.signed && s.coded, millguard.WithDate(codec.Field("/date")))
+	add(s.coded, millguard.WithCodec(reencoding), millguard.WithID(codec.Field("/id")), millguard.WithPayloadType[payload]())
+	add(s.byValue, millguard.CompareByValue())
 	add(s.order != unordered, millguard.WithOrder(orderPolicy(s)))
 	add(s.rate.messages > 0, millguard.WithRateLimit(rateLimit(s.rate)))
 	add(s.holdsRetries(), wk.flowOptions()...)
@@ -230,6 +239,8 @@ func (wk *worker) guardOptions() []millguard.Option {
 	}
 	return opts
 }
+
+var reencoding = codec.Unmarshal(func(msg *message.Message, into any) error { return json.Unmarshal(msg.Payload, into) })
 
 func (wk *worker) flowOptions() []millguard.Option {
 	s, opts := wk.settings, []millguard.Option{millguard.WithNonBlockingRetries()}

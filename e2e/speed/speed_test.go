@@ -3,6 +3,7 @@ package speed_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"log/slog"
 	"runtime"
@@ -71,15 +72,17 @@ func newBench(b *testing.B) *bench {
 }
 
 // guard has every check on, with default options. Its handler only counts.
-func (s *bench) guard() message.HandlerFunc {
-	return rig.Must(millguard.New(rig.Name,
+func (s *bench) guard() message.HandlerFunc { return s.guardWith().Middleware(s.handle) }
+
+func (s *bench) guardWith(opts ...millguard.Option) *millguard.Guard {
+	return rig.Must(millguard.New(rig.Name, append(opts,
 		millguard.WithSchema(rig.Must(schema.Compile([]byte(orderSchema)))),
 		millguard.WithVerifier(s.Verifier),
 		millguard.WithPolicy(authz.RequireScope(rig.Scope)),
 		millguard.WithStore(s.Store),
 		millguard.Irreversible(),
 		millguard.WithLogger(slog.New(slog.DiscardHandler)),
-	)).Middleware(s.handle)
+	)...))
 }
 
 func (s *bench) handle(*message.Message) ([]*message.Message, error) {
@@ -139,6 +142,49 @@ func BenchmarkAgainstStockAndFloor(b *testing.B) {
 	}
 	b.ReportMetric(took[0].Seconds()/took[2].Seconds(), "guard/stock")
 	b.ReportMetric(float64(len(payload)), "payload-bytes")
+}
+
+type typedOrder struct {
+	ID       string `json:"order_id"`
+	Customer struct {
+		ID    string `json:"id"`
+		Email string `json:"email"`
+	} `json:"customer"`
+	Currency string `json:"currency"`
+	Total    int64  `json:"total"`
+	Items    []struct {
+		SKU       string `json:"sku"`
+		Name      string `json:"name"`
+		Quantity  int    `json:"quantity"`
+		UnitPrice int64  `json:"unit_price"`
+	} `json:"items"`
+}
+
+// The typed handler takes turns with one that calls json.Unmarshal.
+func BenchmarkTypedAgainstUntyped(b *testing.B) {
+	s, payload := newBench(b), order(10)
+	count := func(_ context.Context, o typedOrder) error {
+		s.done.Add(int64(len(o.Items) / 10))
+		return nil
+	}
+	typed := s.guardWith(millguard.WithHandler(count))
+	handlers := []message.HandlerFunc{
+		s.guardWith().Middleware(func(msg *message.Message) ([]*message.Message, error) {
+			var o typedOrder
+			if err := json.Unmarshal(msg.Payload, &o); err != nil {
+				return nil, err
+			}
+			return nil, count(msg.Context(), o)
+		}),
+		typed.Middleware(func(msg *message.Message) ([]*message.Message, error) { return nil, typed.Handle(msg) }),
+	}
+	var took [2]time.Duration
+	for b.Loop() {
+		for i, h := range handlers {
+			took[i] += s.deliver(h, s.messages(4000, payload), inFlight)
+		}
+	}
+	b.ReportMetric(took[0].Seconds()/took[1].Seconds(), "typed/untyped")
 }
 
 // The two take turns too. An op is a thousand calls of each.

@@ -36,6 +36,8 @@ type Queueing struct {
 	CatchingUp time.Duration
 	// Lease is how long a worker's death can keep the key still.
 	Lease time.Duration
+	// Spare reports whether the worker can spare a moment for a key that stands still. It may be nil.
+	Spare func() bool
 	// Stored says that it has its room in the store.
 	Stored bool
 	// Replay marks a released letter, and Ignored a message that only needs its number to be counted.
@@ -110,7 +112,8 @@ func (o Order) Next(q Queueing) (stop Stop, start bool) {
 }
 
 // Press returns the stop of an early message that finds no room, if it is to wait for some: while its key moves, and for
-// the gap timeout in all. It must not wait for a key that stands still, since its predecessor may be behind it in the queue.
+// the gap timeout in all. For a key that stands still it waits only a spare moment: its predecessor may have just reached
+// another worker, but may as well be behind it in the queue.
 func (o Order) Press(q Queueing) (stop Stop, waits bool) {
 	seq, next := q.Sequence, q.Sequence.Done+1
 	moving := q.HolderRunning || (seq.Done > 0 && seq.Idle < min(2*q.Lease+time.Second, o.GapTimeout))
@@ -119,7 +122,7 @@ func (o Order) Press(q Queueing) (stop Stop, waits bool) {
 	}
 	absurd := (q.Turn.Seq-next)/2 > o.MaxAhead+inHand
 	stop = Stop{Kind: Block, Source: Admission, Reason: verdict.Backlog, Detail: "there is no room to hold more messages of the key", InHand: true}
-	return stop, !absurd && (q.Stored || (moving && q.Age < o.GapTimeout))
+	return stop, !absurd && (q.Stored || (q.Age < o.GapTimeout && (moving || q.Spare != nil && q.Spare())))
 }
 
 // wait holds an early message until its predecessor wakes it, or for delay at the most.

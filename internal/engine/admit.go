@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/millguard/millguard/authz"
 	"github.com/millguard/millguard/internal/backend"
 	"github.com/millguard/millguard/internal/decide"
 	"github.com/millguard/millguard/internal/hold"
@@ -20,23 +19,11 @@ func (x *Claims) place(d *Delivery) order.Place {
 	return place
 }
 
-// placeOf reads the payload once for each token.
 func (x *Claims) placeOf(d *Delivery) (order.Place, error) {
-	if known := &d.placed; x.Order != nil && (known.by != x || known.token != d.Token) {
-		known.by, known.token = x, d.Token
-		known.place, known.err = x.Order.PlaceOf(x.Name, d.Token, d.Original.Payload)
-	} else if x.Order == nil {
+	if x.Order == nil {
 		return order.Place{}, nil
 	}
-	return d.placed.place, d.placed.err
-}
-
-// placed is a delivery's place as it was last read.
-type placed struct {
-	by    *Claims
-	token *authz.Token
-	place order.Place
-	err   error
+	return x.Order.PlaceOf(x.Name, d.Token, d.Reading)
 }
 
 func (c *claim) turnAt(place order.Place) backend.Turn {
@@ -136,8 +123,18 @@ func (c *claim) queueing(turn backend.Turn, seq backend.Sequence, holder backend
 	seq.Idle = e.outages.Discount(seq.Idle)
 	return decide.Queueing{
 		Turn: turn, Sequence: seq, HolderRunning: e.retries.Retrying(holder, e.outages.Discount(d.Now().Sub(holder.FirstSeen))),
-		Age: d.age(), CatchingUp: d.catchingUp(), Lease: c.Lease, Stored: d.Held != nil, Replay: d.Replay != nil, Ignored: c.ignore != nil,
+		Spare: e.spare, Age: d.age(), CatchingUp: d.catchingUp(), Lease: c.Lease, Stored: d.Held != nil, Replay: d.Replay != nil, Ignored: c.ignore != nil,
 	}
+}
+
+// spare reports whether it is the half second in ten for which a worker may wait on keys that stand still. The first to ask starts it.
+func (e *Engine) spare() bool {
+	now, began := e.Clock(), e.spared.Load()
+	if began == nil || now.Sub(*began) >= 10*time.Second {
+		e.spared.Store(&now)
+		return true
+	}
+	return now.Sub(*began) < 500*time.Millisecond
 }
 
 // keepTurn enters the turn of a message that waits for a policy, so that its successors know it for one that will be tried again.

@@ -91,7 +91,7 @@ func (c *claim) followAlias(ctx context.Context, req *backend.Request) (rec back
 	if rec, err = c.Store.Look(ctx, req.Key); err != nil {
 		return rec, false, err
 	}
-	if rec.Fingerprint != req.Fingerprint && c.d.wasNamed(rec.Fingerprint, nil) {
+	if rec.Fingerprint != req.Fingerprint && c.wasNamed(c.d, rec.Fingerprint, nil) {
 		req.Fingerprint = rec.Fingerprint
 	}
 	key := signedKeyOf(rec.Owner)

@@ -11,8 +11,8 @@ import (
 	"github.com/millguard/millguard/internal/backoff"
 	"github.com/millguard/millguard/internal/ctxkey"
 	"github.com/millguard/millguard/internal/decide"
-	"github.com/millguard/millguard/internal/jsonfield"
 	"github.com/millguard/millguard/internal/lease"
+	"github.com/millguard/millguard/internal/locate"
 	"github.com/millguard/millguard/internal/order"
 	"github.com/millguard/millguard/ratelimit"
 	"github.com/millguard/millguard/verdict"
@@ -26,12 +26,14 @@ const refusedRetention = 10 * time.Minute
 
 // Claims is how a guard runs each action once: a checked middleware.DeduplicatorConfig.
 type Claims struct {
-	Name             string
-	Store            backend.Backend
-	IDField          *jsonfield.Path
-	Lease, Retention time.Duration
-	Limits           []ratelimit.Limit
-	Order            *order.Rules
+	Name  string
+	Store backend.Backend
+	// ID is where the ID is, in parts. A verified message goes by its token's unless SourcesSigned.
+	ID                     []*locate.Spec
+	SourcesSigned, ByValue bool
+	Lease, Retention       time.Duration
+	Limits                 []ratelimit.Limit
+	Order                  *order.Rules
 }
 
 // claim is one delivery's dealings with the record of its action.
@@ -124,7 +126,7 @@ func (x *Claims) Look(d *Delivery) (rec backend.Record, err error) {
 		if err != nil {
 			return rec, err
 		}
-		if rec.Fingerprint != req.Fingerprint && !d.wasNamed(rec.Fingerprint, d.Token) {
+		if rec.Fingerprint != req.Fingerprint && !x.wasNamed(d, rec.Fingerprint, d.Token) {
 			rec = backend.Record{}
 		}
 	}

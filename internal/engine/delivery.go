@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"maps"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -17,10 +18,10 @@ import (
 	"github.com/millguard/millguard/internal/backend"
 	"github.com/millguard/millguard/internal/ctxkey"
 	"github.com/millguard/millguard/internal/decide"
-	"github.com/millguard/millguard/internal/decoded"
 	"github.com/millguard/millguard/internal/flow"
 	"github.com/millguard/millguard/internal/hold"
 	"github.com/millguard/millguard/internal/inherit"
+	"github.com/millguard/millguard/internal/payload"
 	"github.com/millguard/millguard/internal/subscription"
 	"github.com/millguard/millguard/internal/wire"
 	"github.com/millguard/millguard/transport"
@@ -51,7 +52,9 @@ type Delivery struct {
 	e   *Engine
 	sub *subscription.Subscription
 	// routed is the message that the router acks: Original, unless this delivery is inside another.
-	routed   *message.Message
+	routed *message.Message
+	// arrived is Original, unless the token had another name, or was in an envelope.
+	arrived  *message.Message
 	isolated bool
 	// past is what this process knows of the message's earlier deliveries, and waited its own time in outages.
 	past   history
@@ -62,8 +65,12 @@ type Delivery struct {
 	// looked is the claim's record, if it has been read without being claimed, and claim is set once it has been asked for.
 	looked *backend.Record
 	claim  *claim
-	placed placed
-	values decoded.Values
+	// readings are of the message as it arrived, and as it was signed.
+	layout   *payload.Layout
+	readings struct {
+		sync.Mutex
+		arrived, signed *payload.Reading
+	}
 	// intake is why it is on its way to the inbox shelf, if it is, and noRoom says that it was turned away there.
 	intake verdict.Reason
 	noRoom bool
@@ -86,15 +93,19 @@ type Delivery struct {
 }
 
 func (e *Engine) begin(msg *message.Message) *Delivery {
-	d := &Delivery{Original: msg, Transport: msg.Context(), e: e, routed: msg, past: history{firstSeen: e.Clock()}}
+	d := &Delivery{Original: msg, Transport: msg.Context(), e: e, routed: msg, arrived: msg, layout: cmp.Or(e.Layout, plainJSON), past: history{firstSeen: e.Clock()}}
 	// From here on, and in the store, a token that a hop has renamed has its own name.
 	if name, _ := wire.Find(msg.Metadata, authz.TokenKey); name != authz.TokenKey {
 		d.Original = msg.CopyWithContext()
 		d.Original.Metadata[authz.TokenKey] = msg.Metadata[name]
 		delete(d.Original.Metadata, name)
 	}
+	d.Original = cmp.Or(d.layout.Unseal(d.Original), d.Original)
 	metadata := d.Original.Metadata
 	if outer := From(d.Transport); outer != nil && outer.passedOn(msg) {
+		if e.Layout == nil && e.Name == "" { // A stage alone reads as the guard around it does.
+			d.layout = outer.layout
+		}
 		if outer.Message == msg {
 			d.routed = outer.routed
 		}
@@ -105,8 +116,8 @@ func (e *Engine) begin(msg *message.Message) *Delivery {
 		}
 	}
 	d.sub = subscription.From(d.Transport)
-	d.Input, d.values.Payload = inherit.Of(d.Original), d.Original.Payload
-	d.Message = message.NewMessageWithContext(d.context(), msg.UUID, msg.Payload)
+	d.Input = inherit.Of(d.Original)
+	d.Message = message.NewMessageWithContext(d.context(), msg.UUID, d.Original.Payload)
 	d.Message.Metadata = metadata
 	return d
 }
@@ -127,9 +138,6 @@ func From(ctx context.Context) *Delivery {
 	d, _ := ctx.Value(ctxkey.Delivery).(*Delivery)
 	return d
 }
-
-// Decoded returns what the payload has been decoded to, as it arrived.
-func (d *Delivery) Decoded() *decoded.Values { return &d.values }
 
 // Guard returns the guard's name, which is empty in a chain with no Settle stage.
 func (d *Delivery) Guard() string { return d.e.Name }

@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -25,6 +26,7 @@ import (
 	"github.com/millguard/millguard/internal/letter"
 	"github.com/millguard/millguard/internal/order"
 	"github.com/millguard/millguard/internal/outage"
+	"github.com/millguard/millguard/internal/payload"
 	"github.com/millguard/millguard/internal/seal"
 	"github.com/millguard/millguard/internal/sigmemo"
 	"github.com/millguard/millguard/verdict"
@@ -60,6 +62,9 @@ type Config struct {
 	NonBlocking              bool
 	Inbox                    *Inbox
 	Breaker                  *Breaker
+	// Layout is nil for plain JSON, and Coded says that subjects must be read through it.
+	Layout *payload.Layout
+	Coded  bool
 	// KeepsGroups makes a transport's FIFO group the key of its messages.
 	KeepsGroups bool
 }
@@ -109,10 +114,11 @@ type Engine struct {
 	letters backend.Backend
 	memory  *memory
 	passed  order.Passed
+	spared  atomic.Pointer[time.Time]
 	// signatures is nil unless messages are checked twice as a rule.
 	signatures *sigmemo.Memo
 	// advised is for what is logged once.
-	advised sync.Once
+	advised, outerSeen sync.Once
 	*modes
 }
 
@@ -146,6 +152,9 @@ func New(cfg Config) (*Engine, error) {
 			UntrustedLetters: cfg.UntrustedLetters, UntrustedBytes: cfg.UntrustedBytes, HeldMessages: cfg.HeldMessages, HeldBytes: cfg.HeldBytes,
 			LetterBudget: cfg.LetterBudget,
 		}
+	}
+	if err == nil && cfg.Coded {
+		e.custody.Read = cfg.Layout.Subjects
 	}
 	e.memory = newMemory(cfg.MaxRetryAge + cfg.MaxBackoff)
 	if err := errors.Join(append(faults, e.chooseObserved(), e.checkHome(), err)...); err != nil {
@@ -199,7 +208,7 @@ func bare(cfg Config) *Engine {
 // rules says what the guard keeps in the store.
 func (cfg Config) rules() letter.Rules {
 	rules := cfg.Types
-	rules.SubjectFields, rules.LetterRetention = cfg.SubjectFields, cfg.LetterRetention
+	rules.SubjectFields, rules.LetterRetention, rules.Coded = cfg.SubjectFields, cfg.LetterRetention, cfg.Coded
 	if x := cfg.Claims; x != nil {
 		rules.ClaimRetention = x.Retention
 		for _, limit := range x.Limits {

@@ -99,7 +99,7 @@ func (c *claim) shelve(id string, stop decide.Stop, retention time.Duration) err
 // store has let this message replace it; but it has been acked, and came first.
 func (c *claim) spareHeld() error {
 	d, rec := c.d, &c.lease.Record
-	if rec.Replaced == (backend.Fingerprint{}) || d.Held != nil || d.e.letters == nil || d.wasNamed(rec.Replaced, d.Token) {
+	if rec.Replaced == (backend.Fingerprint{}) || d.Held != nil || d.e.letters == nil || c.wasNamed(d, rec.Replaced, d.Token) {
 		return nil
 	}
 	held, err := c.findHeld(rec.Replaced)

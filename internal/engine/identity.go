@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 
 	"github.com/millguard/millguard/authz"
 	"github.com/millguard/millguard/internal/backend"
@@ -15,51 +16,83 @@ import (
 
 // request names the claim that the message has with this token, or with none.
 func (x *Claims) request(d *Delivery, token *authz.Token) (backend.Request, error) {
-	var issuer, id string
-	switch {
-	case token != nil:
-		issuer, id = token.Originator().Issuer(), token.ID()
-	case x.IDField != nil:
-		value, err := x.IDField.Find(d.Message.Payload)
-		if err != nil {
-			return backend.Request{}, err
-		}
-		if id = value.Text; !value.IsID() {
-			return backend.Request{}, &verdict.Rejection{
-				Reason: verdict.MissingID, Detail: fmt.Sprintf("%s must be a string that is not empty, or an integer", x.IDField),
-			}
-		}
-	default:
-		if id = d.Message.UUID; id == "" {
-			return backend.Request{}, &verdict.Rejection{Reason: verdict.MissingID, Detail: "the message has no UUID"}
-		}
+	key, err := x.keyOf(d, token)
+	if err != nil {
+		return backend.Request{}, err
 	}
-	action, _ := d.action(token)
-	return backend.Request{Guard: x.Name, Key: lease.KeyOf(x.Name, issuer, id), Fingerprint: action.Fingerprint(), Lease: x.Lease, Retention: x.Retention}, nil
+	action, _ := d.action(token, x.ByValue)
+	return backend.Request{Guard: x.Name, Key: key, Fingerprint: action.Fingerprint(), Lease: x.Lease, Retention: x.Retention}, nil
 }
 
-// action returns what the message's ID stands for, and the metadata that names its type.
-func (d *Delivery) action(token *authz.Token) (action lease.Action, metadata map[string]string) {
-	if metadata = d.Original.Metadata; token != nil {
+// keyOf joins the parts of an ID in a way that stored claims depend on.
+func (x *Claims) keyOf(d *Delivery, token *authz.Token) (backend.Key, error) {
+	issuer, id := "", d.Message.UUID
+	if token != nil {
+		issuer, id = token.Originator().Issuer(), token.ID()
+	}
+	if len(x.ID) > 0 && (token == nil || x.SourcesSigned) {
+		id = ""
+		for _, part := range x.ID {
+			value, err := d.checkedWith(token).Find(part, verdict.MissingID)
+			if err != nil {
+				return backend.Key{}, err
+			}
+			if !value.IsID() {
+				return backend.Key{}, &verdict.Rejection{Reason: verdict.MissingID, Detail: fmt.Sprintf("%s must be a string that is not empty, or an integer", part)}
+			}
+			if len(x.ID) > 1 {
+				id += strconv.Itoa(len(value.Text)) + ":"
+			}
+			id += value.Text
+		}
+	}
+	if id == "" {
+		return backend.Key{}, &verdict.Rejection{Reason: verdict.MissingID, Detail: "the message has no UUID"}
+	}
+	return lease.KeyOf(x.Name, issuer, id), nil
+}
+
+// Key returns the key of a verified message's action, from which its idempotency key and the IDs of its outputs are made.
+func (d *Delivery) Key() backend.Key {
+	if x := d.e.Claims; x != nil && x.SourcesSigned {
+		if key, err := x.keyOf(d, d.Token); err == nil {
+			return key
+		}
+	}
+	return lease.KeyOf(d.e.Name, d.Token.Originator().Issuer(), d.Token.ID())
+}
+
+// action returns what the message's ID stands for, and the metadata that names its type. An envelope is no part of it.
+func (d *Delivery) action(token *authz.Token, byValue bool) (action lease.Action, metadata map[string]string) {
+	if action.Payload, metadata = d.Original.Payload, d.Original.Metadata; token != nil {
 		metadata, action.Subject = token.Metadata(), token.Originator().Subject()
 		action.OrderKey, action.OrderSeq, _ = token.Order()
 	}
-	action.Payload, action.Type = d.Original.Payload, lease.TypeOf(metadata, d.TypeKey)
+	if d.layout.Envelope != nil {
+		if opened := d.readingWith(token).Opened(); opened != nil {
+			action.Payload, metadata = opened.Payload, opened.Metadata
+		}
+	}
+	if byValue {
+		if canonical := d.readingWith(token).Canonical(); canonical != nil {
+			action.Payload = canonical
+		}
+	}
+	action.Type = lease.TypeOf(metadata, d.TypeKey)
 	return action, metadata
 }
 
-// wasNamed reports whether another fingerprint is this message's all the same. The entry that names the
-// type is part of a fingerprint, and a deploy can add or remove the guard's own choice of entry.
-func (d *Delivery) wasNamed(other backend.Fingerprint, token *authz.Token) bool {
-	if other == (backend.Fingerprint{}) {
-		return false
-	}
-	action, metadata := d.action(token)
-	keys, retyped := []string{wire.TypeKey}, action.Retyped()
-	if d.TypeKey == "" || d.TypeKey == wire.TypeKey {
-		keys = slices.Collect(maps.Keys(metadata))
-	}
-	return slices.ContainsFunc(keys, func(key string) bool { return other == retyped(lease.TypeOf(metadata, key)) })
+// wasNamed reports whether another fingerprint is this message's all the same. A deploy can add or remove the guard's own
+// choice of the entry that names the type, or add comparing by value, and both are part of a fingerprint.
+func (x *Claims) wasNamed(d *Delivery, other backend.Fingerprint, token *authz.Token) bool {
+	return other != backend.Fingerprint{} && slices.ContainsFunc(slices.Compact([]bool{x.ByValue, false}), func(byValue bool) bool {
+		action, metadata := d.action(token, byValue)
+		keys, retyped := []string{wire.TypeKey, d.TypeKey}, action.Retyped()
+		if d.TypeKey == "" || d.TypeKey == wire.TypeKey {
+			keys = slices.AppendSeq(keys, maps.Keys(metadata))
+		}
+		return slices.ContainsFunc(keys, func(key string) bool { return other == retyped(lease.TypeOf(metadata, key)) })
+	})
 }
 
 // ask is lease.Take for the claim that the message has with this token. It changes req to the fingerprint that the
@@ -71,7 +104,7 @@ func (c *claim) ask(ctx context.Context, req *backend.Request, token *authz.Toke
 		}
 	}
 	held, rec, err := lease.Take(ctx, c.Store, *req, onLost)
-	if err == nil && rec.Fingerprint != req.Fingerprint && c.d.wasNamed(rec.Fingerprint, token) {
+	if err == nil && rec.Fingerprint != req.Fingerprint && c.wasNamed(c.d, rec.Fingerprint, token) {
 		req.Fingerprint = rec.Fingerprint
 		return lease.Take(ctx, c.Store, *req, onLost)
 	}

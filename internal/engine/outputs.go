@@ -11,7 +11,6 @@ import (
 	"github.com/millguard/millguard/internal/backend"
 	"github.com/millguard/millguard/internal/decide"
 	"github.com/millguard/millguard/internal/intent"
-	"github.com/millguard/millguard/internal/lease"
 	"github.com/millguard/millguard/internal/letter"
 	"github.com/millguard/millguard/internal/wire"
 	"github.com/millguard/millguard/verdict"
@@ -32,7 +31,7 @@ func (d *Delivery) adopt(outputs []*message.Message) {
 		output.SetContext(ctx)
 	}
 	if len(outputs) > 0 && d.Token != nil && d.e.Name != "" {
-		key := lease.KeyOf(d.e.Name, d.Token.Originator().Issuer(), d.Token.ID())
+		key := d.Key()
 		intent.Place(outputs, key[:])
 	}
 }

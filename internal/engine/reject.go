@@ -137,7 +137,10 @@ func (d *Delivery) head(stop decide.Stop) letter.Head {
 		head.Lane, _ = d.lane() // One that fails has none.
 	}
 	if d.Token != nil {
-		head.Issuer, head.Subject, head.IssuedAt = d.Token.Originator().Issuer(), d.Token.Originator().Subject(), d.Token.IssuedAt().UTC()
+		head.Issuer, head.Subject = d.Token.Originator().Issuer(), d.Token.Originator().Subject()
+		if d.Issued.IsZero() || d.Token.IssuedAt().Before(d.Issued) {
+			head.IssuedAt = d.Token.IssuedAt().UTC()
+		}
 	}
 	if x := d.e.Claims; x != nil && stop.Source != decide.Untrusted {
 		if c := d.claim; c != nil {

@@ -10,6 +10,7 @@ import (
 	"github.com/millguard/millguard/internal/ctxkey"
 	"github.com/millguard/millguard/internal/failure"
 	"github.com/millguard/millguard/internal/letter"
+	"github.com/millguard/millguard/internal/wire"
 	"github.com/millguard/millguard/verdict"
 )
 
@@ -33,7 +34,7 @@ func (d *Delivery) report(event verdict.Event) {
 		event.Issuer = d.Token.Originator().Issuer()
 	}
 	ctx := context.WithoutCancel(d.Transport)
-	d.e.log(ctx, event)
+	d.log(ctx, event)
 	for _, observer := range d.e.Observers {
 		d.e.offer(ctx, observer, event)
 	}
@@ -51,8 +52,8 @@ func (e *Engine) offer(ctx context.Context, observer verdict.Observer, event ver
 	observer(ctx, event)
 }
 
-func (e *Engine) log(ctx context.Context, event verdict.Event) {
-	level := levelOf(event)
+func (d *Delivery) log(ctx context.Context, event verdict.Event) {
+	e, level := d.e, levelOf(event)
 	if !e.Logger.Enabled(ctx, level) {
 		return
 	}
@@ -70,6 +71,13 @@ func (e *Engine) log(ctx context.Context, event verdict.Event) {
 	add(event.Delay > 0, slog.Duration("delay", event.Delay))
 	add(event.Letter != "", slog.String("letter", event.Letter))
 	add(event.Dropped, slog.Bool("dropped", true))
+	// The router's own lines have the UUID under this name.
+	uuid, correlation := letter.Clip(d.Original.UUID), letter.Clip(d.correlationID())
+	add(uuid != event.ID, slog.String("message_uuid", uuid))
+	add(correlation != "", slog.String(correlationKey, correlation))
+	if d.Token != nil {
+		add(true, slog.String("key_id", letter.Clip(d.Token.KeyID())))
+	}
 	if event.Err != nil {
 		add(true, slog.String("error_type", innermostType(event.Err)))
 		if e.InsecureLogErrorText {
@@ -82,6 +90,13 @@ func (e *Engine) log(ctx context.Context, event verdict.Event) {
 		add(true, slog.Bool("observed", true))
 	}
 	e.Logger.LogAttrs(ctx, level, text+string(event.Outcome), attrs...)
+}
+
+const correlationKey = "correlation_id"
+
+func (d *Delivery) correlationID() string {
+	name, _ := wire.Find(d.Original.Metadata, correlationKey)
+	return d.Original.Metadata[name]
 }
 
 func levelOf(event verdict.Event) slog.Level {

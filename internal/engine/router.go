@@ -62,6 +62,7 @@ func (d *Delivery) serve(chain message.HandlerFunc) (outputs []*message.Message,
 		d.advise("millguard: the guard cannot hold messages, so its retries block and it has no inbox; " +
 			"wrap its subscriber with Guard.Subscriber, as AddHandler does")
 	}
+	d.e.outerSeen.Do(d.e.warnOfOuterMiddleware)
 	decision := d.e.Process(d, chain)
 	decided = true
 	d.endProbe()
@@ -111,7 +112,7 @@ func (d *Delivery) recall() {
 		d.past = past
 	}
 	name := d.e.Name
-	d.Replay, d.Held = hold.From(name, d.Original), cmp.Or(hold.From(backend.HeldShelf(name), d.Original), hold.From(backend.InboxShelf(name), d.Original))
+	d.Replay, d.Held = hold.From(name, d.arrived), cmp.Or(hold.From(backend.HeldShelf(name), d.arrived), hold.From(backend.InboxShelf(name), d.arrived))
 	if stored := d.stored(); stored != nil {
 		stored.Reached.Store(true)
 	}

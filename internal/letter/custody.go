@@ -5,10 +5,13 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/millguard/millguard/internal/backend"
 	"github.com/millguard/millguard/internal/digest"
@@ -26,6 +29,8 @@ type Custody struct {
 	Keys  *seal.Keys
 	// Quotas are zero for a guard that keeps no letters in its store.
 	Quotas Quotas
+	// Read returns the subjects in a message, and whether those are all. Only a guard whose Rules are Coded has it.
+	Read func(*message.Message) (subjects []string, whole bool)
 
 	paths      []*jsonfield.Path
 	typePaths  map[string][]*jsonfield.Path
@@ -155,13 +160,11 @@ func outputsPlace(key backend.Key) string { return "outputs " + hex.EncodeToStri
 // subjects returns the tags of everyone whom a message and its outputs name, and whether it may name others.
 func (c *Custody) subjects(msg Message, outputs []Message, subjects ...string) (tags []string, unparsed bool) {
 	paths, typed := c.pathsOf(msg)
-	unparsed = msg.unreadable() || !typed
-	for _, path := range paths {
-		found, whole := path.Collect(msg.Payload)
-		subjects, unparsed = append(subjects, found...), unparsed || !whole
-	}
-	found, unread := subjectsOfOutputs(paths, outputs)
-	subjects, unparsed = append(subjects, found...), unparsed || unread
+	found, whole := c.subjectsOf(msg, paths)
+	inOutputs, unread := subjectsOfOutputs(paths, outputs)
+	subjects, unparsed = slices.Concat(subjects, found, inOutputs), msg.unreadable() || !whole || unread || !typed && c.Read == nil
+	// Nothing says what an output's codec is.
+	unparsed = unparsed || c.Coded && len(outputs) > 0 && len(c.paths)+len(c.typePaths) > 0
 	seen := map[string]bool{"": true}
 	for _, subject := range subjects {
 		if seen[subject] {
@@ -173,6 +176,20 @@ func (c *Custody) subjects(msg Message, outputs []Message, subjects ...string) (
 		seen[subject], tags = true, append(tags, Tag(subject))
 	}
 	return tags, unparsed
+}
+
+func (c *Custody) subjectsOf(msg Message, paths []*jsonfield.Path) (subjects []string, whole bool) {
+	if c.Read != nil {
+		arrived := msg.Restore(context.Background())
+		maps.Copy(arrived.Metadata, msg.Claimed().Metadata)
+		return c.Read(arrived)
+	}
+	whole = !c.Coded || len(paths) == 0
+	for _, path := range paths {
+		found, read := path.Collect(msg.Payload)
+		subjects, whole = append(subjects, found...), whole && read
+	}
+	return subjects, whole
 }
 
 // pathsOf returns the subject fields of every type that the message may have, and whether its type is known.

@@ -23,7 +23,9 @@ type Rules struct {
 	TypeFields map[string][]string `json:"type_fields,omitzero"`
 	TypeKey    string              `json:"type_key,omitzero"`
 	TypeField  string              `json:"type_field,omitzero"`
-	Encrypted  bool                `json:"encrypted,omitzero"`
+	// Coded says that only the guard itself can find the subject fields: it has a codec, or a function that names the type.
+	Coded     bool `json:"coded,omitzero"`
+	Encrypted bool `json:"encrypted,omitzero"`
 }
 
 // TypeFieldsOf returns a Rules' TypeFields.

@@ -13,6 +13,8 @@ import (
 	"github.com/millguard/millguard/internal/decide"
 	"github.com/millguard/millguard/internal/digest"
 	"github.com/millguard/millguard/internal/jsonfield"
+	"github.com/millguard/millguard/internal/locate"
+	"github.com/millguard/millguard/internal/payload"
 	"github.com/millguard/millguard/verdict"
 )
 
@@ -27,9 +29,9 @@ type Rules struct {
 	// SharedAs stands for the guard's name in a key.
 	SharedAs      string
 	AcrossIssuers bool
-	// KeyField and SeqField are nil where the place is the token's.
-	KeyField, SeqField *jsonfield.Path
-	AllowUnordered     bool
+	// Key and Seq are nil where the place is the token's.
+	Key, Seq       *locate.Spec
+	AllowUnordered bool
 }
 
 // Decide returns the settings that say what a number means.
@@ -65,16 +67,16 @@ type Place struct {
 }
 
 // PlaceOf returns the place of a message, or a rejection if it should have one and has not. token may be nil.
-func (r *Rules) PlaceOf(guard string, token *authz.Token, payload []byte) (Place, error) {
+func (r *Rules) PlaceOf(guard string, token *authz.Token, read func() *payload.Reading) (Place, error) {
 	var issuer, key string
 	var seq int64
 	if token != nil {
 		issuer = token.Originator().Issuer()
 		key, seq, _ = token.Order()
 	}
-	if r.KeyField != nil {
+	if r.Key != nil {
 		var err error
-		if key, seq, err = r.fields(payload); err != nil {
+		if key, seq, err = r.sourced(read()); err != nil {
 			return Place{}, err
 		}
 	}
@@ -100,23 +102,26 @@ func (r *Rules) KeyOf(guard, issuer, key string) backend.Key {
 	return backend.Key(sum[:])
 }
 
-func (r *Rules) fields(payload []byte) (string, int64, error) {
-	key, err := r.KeyField.Find(payload)
+func (r *Rules) sourced(reading *payload.Reading) (string, int64, error) {
+	key, err := reading.Find(r.Key, verdict.MissingID)
 	if err != nil {
 		return "", 0, err
 	}
-	number, err := r.SeqField.Find(payload)
+	number, err := reading.Find(r.Seq, verdict.MissingID)
 	if err != nil || number == (jsonfield.Value{}) {
 		return "", 0, err
 	}
 	if !key.IsID() {
-		return "", 0, &verdict.Rejection{
-			Reason: verdict.MissingID, Detail: fmt.Sprintf("%s must be a string that is not empty, or an integer", r.KeyField),
-		}
+		return "", 0, &verdict.Rejection{Reason: verdict.MissingID, Detail: fmt.Sprintf("%s must be a string that is not empty, or an integer", r.Key)}
 	}
 	seq, err := strconv.ParseInt(number.Text, 10, 64)
+	if err != nil && r.Latest {
+		if at, isTime := locate.ParseTime(number.Text); isTime {
+			seq, err = at.UnixMicro(), nil
+		}
+	}
 	if err != nil || seq < 1 || seq > backend.MaxSeq {
-		return "", 0, &verdict.Rejection{Reason: verdict.OutOfBounds, Detail: fmt.Sprintf("%s must be an integer from 1 to 2^53-1", r.SeqField)}
+		return "", 0, &verdict.Rejection{Reason: verdict.OutOfBounds, Detail: fmt.Sprintf("%s must be an integer from 1 to 2^53-1, or under LatestWins a time", r.Seq)}
 	}
 	return key.Text, seq, nil
 }

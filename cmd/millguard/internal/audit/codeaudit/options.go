@@ -32,6 +32,7 @@ var allChecks = []string{bounds, signedToken, messageType, freshness, schema, po
 var optionChecks = map[string][]string{
 	"WithVerifier":       {signedToken, freshness},
 	"WithTimestampField": {freshness, payloadDates},
+	"WithDate":           {freshness, payloadDates},
 	"WithType":           {messageType},
 	"WithSchema":         {schema},
 	"WithPolicy":         {policy},
