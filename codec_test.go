@@ -150,7 +150,7 @@ func TestACodecThatFailsMakesOneLetterWithNoValueInItsDetail(t *testing.T) {
 }
 
 func TestACodecThatSaysLaterMakesNoLetter(t *testing.T) {
-	inBubble(t, func(t *testing.T, r *rig.Rig) {
+	inBubble(t, func(_ *testing.T, r *rig.Rig) {
 		calls := 0
 		waiting := codec.Unmarshal(func(_ *message.Message, into any) error {
 			if calls++; calls < 3 {

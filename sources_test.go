@@ -48,7 +48,7 @@ func TestUnderAVerifierASourceReadsOnlyWhatIsSigned(t *testing.T) {
 		defer clear(msg.Payload)
 		return msg.Metadata["order"] + msg.Metadata["correlation_id"], nil
 	})} {
-		inBubble(t, func(t *testing.T, r *rig.Rig) {
+		inBubble(t, func(_ *testing.T, r *rig.Rig) {
 			h := r.Guard(millguard.WithID(source)).Middleware(new(rig.Handler).Handle)
 			signed := r.Sign(entry(rig.Draft("a", rig.Order), "order", "1"))
 			r.Expect(h, signed.Copy(), verdict.Done, "")
@@ -96,7 +96,7 @@ func TestADateMayBeWrittenInAnyUsualWay(t *testing.T) {
 }
 
 func TestATokensDatesBindBesideTheMessagesOwn(t *testing.T) {
-	inBubble(t, func(t *testing.T, r *rig.Rig) {
+	inBubble(t, func(_ *testing.T, r *rig.Rig) {
 		h := r.Guard(millguard.WithDate(codec.Metadata("at"))).Middleware(new(rig.Handler).Handle)
 		dated := func(offset time.Duration, opts ...authz.SignerOption) *message.Message {
 			return r.Sign(entry(rig.Draft(fmt.Sprint(offset), rig.Order), "at", time.Now().Add(offset).Format(time.RFC3339)), opts...)
@@ -165,7 +165,7 @@ func TestAFunctionGivesATypeToATombstoneAndATestEvent(t *testing.T) {
 }
 
 func TestComparedByValueAPayloadThatIsWrittenAnewIsADuplicate(t *testing.T) {
-	inBubble(t, func(t *testing.T, r *rig.Rig) {
+	inBubble(t, func(_ *testing.T, r *rig.Rig) {
 		const first, reordered = `{"b":[{"y":1,"x":"é"}], "a":9007199254740993}`, `{"a":9007199254740993,"b":[{"x":"\u00e9","y":1}]}`
 		byBytes, byValue := r.Guard().Middleware(new(rig.Handler).Handle), r.Guard(millguard.CompareByValue()).Middleware(new(rig.Handler).Handle)
 		r.Expect(byValue, r.Sign(rig.Draft("a", first)), verdict.Done, "")

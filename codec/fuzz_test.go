@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"log/slog"
 	"reflect"
+	"slices"
 	"testing"
 
 	"buf.build/go/protovalidate"
@@ -87,7 +88,7 @@ func jsonFormat(c codec.Codec, read func([]byte, any) error) format[*order] {
 	return format[*order]{
 		opts: []millguard.Option{millguard.WithCodec(c), millguard.WithSchema(s)},
 		allows: func(o *order) bool {
-			counts := append(o.Counts[:len(o.Counts):len(o.Counts)], 0, 0)
+			counts := slices.Concat(o.Counts, []int{0, 0})
 			return 1 <= o.Amount && o.Amount <= 100 && len(o.Counts) <= 2 && max(counts[0], counts[1]) <= 9
 		},
 		read: func(payload []byte) (o *order, err error) {

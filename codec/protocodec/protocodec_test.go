@@ -179,9 +179,9 @@ func TestErasureFindsTheLettersOfEachType(t *testing.T) {
 func TestTheProbeAnswersItsFourQuestions(t *testing.T) {
 	issuer := guardtest.NewIssuer(t, "web", "bookings", authz.WithScopes("rooms:book"))
 	var booked atomic.Int64
-	book := func(context.Context, *pb.BookRoom) error {
+	book := func(ctx context.Context, _ *pb.BookRoom) error {
 		booked.Add(1)
-		return nil
+		return ctx.Err()
 	}
 	guard := newRig(t).Bare(rig.Name, millguard.WithCodec(protocodec.Binary()), millguard.WithVerifier(issuer.Verifier("rooms:book")), millguard.WithHandler(book))
 	experiment := guardtest.Experiment{

@@ -41,10 +41,10 @@ func TestTheManualsTypedHandlerTakesTwelveLinesAndPassesTheProbe(t *testing.T) {
 	orderSchema := []byte(`{"type":"object","required":["amount"],"additionalProperties":false,"properties":{"amount":{"type":"integer","minimum":1,"maximum":100}}}`)
 	var charged atomic.Int64
 	done := make(chan struct{}, 1000)
-	chargeCard := func(context.Context, Order) error {
+	chargeCard := func(ctx context.Context, _ Order) error {
 		charged.Add(1)
 		done <- struct{}{}
-		return nil
+		return ctx.Err()
 	}
 	var handler message.HandlerFunc
 	rig.New(t, nil).Serve(func(w *rig.Worker) {

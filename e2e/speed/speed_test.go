@@ -163,9 +163,9 @@ type typedOrder struct {
 // The typed handler takes turns with one that calls json.Unmarshal.
 func BenchmarkTypedAgainstUntyped(b *testing.B) {
 	s, payload := newBench(b), order(10)
-	count := func(_ context.Context, o typedOrder) error {
+	count := func(ctx context.Context, o typedOrder) error {
 		s.done.Add(int64(len(o.Items) / 10))
-		return nil
+		return ctx.Err()
 	}
 	typed := s.guardWith(millguard.WithHandler(count))
 	handlers := []message.HandlerFunc{

@@ -52,7 +52,7 @@ func TestAClaimCarriesTheRateAndTheTurnOnlyToASingleServer(t *testing.T) {
 		).Middleware((&rig.Handler{}).Handle)
 		numbered := func(seq int64) *message.Message {
 			msg := rig.Draft(fmt.Sprint(seq), rig.Order)
-			authz.SetOrder(msg, "account", seq)
+			rig.Equal(t, "SetOrder", authz.SetOrder(msg, "account", seq), nil)
 			return r.Sign(msg)
 		}
 		r.Expect(h, numbered(1), verdict.Done, "") // It loads the scripts.
