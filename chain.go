@@ -101,7 +101,7 @@ func (c *config) checksOf(own kind) ([]message.HandlerMiddleware, error) {
 			ch.add(middleware.Schema(k.schema))
 		}
 	}
-	for _, d := range slices.Concat(c.decodes, own.decodes) {
+	for _, d := range slices.Concat(c.beside(own).decodings(), own.decodings()) {
 		ch.add(d.stage, nil)
 	}
 	if c.signed() {

@@ -185,3 +185,13 @@ func TestAPolicyNeverSeesAnEmptyValueInSilence(t *testing.T) {
 		rig.Equal(t, "warnings", warnings(), 1)
 	})
 }
+
+func TestATypesHandlerReplacesTheGuardsAndMayTakeNoPayload(t *testing.T) {
+	inBubble(t, func(_ *testing.T, r *rig.Rig) {
+		h := handle(r.Bare(rig.Name, millguard.WithHandler(ignoring[order]), millguard.WithType("charge"),
+			millguard.WithType("note", millguard.WithHandler(ignoring[string])), millguard.WithType("deleted", millguard.WithHandler(ignoring[struct{}]))))
+		r.Expect(h, entry(rig.Draft("a", `"text"`), "name", "note"), verdict.Done, "")
+		r.Expect(h, entry(rig.Draft("b", ""), "name", "deleted"), verdict.Done, "")
+		r.Expect(h, entry(rig.Draft("c", `"text"`), "name", "charge"), verdict.Rejected, verdict.Schema)
+	})
+}

@@ -37,7 +37,7 @@ type kind struct {
 	validated bool
 }
 
-func (k kind) parses() bool { return k.schema != nil || len(k.decodes) > 0 || k.validated }
+func (k kind) parses() bool { return k.schema != nil || len(k.decodings()) > 0 || k.validated }
 
 func (k kind) validates() bool { return k.schema != nil || k.validated }
 
@@ -172,8 +172,9 @@ func (c *config) validate() error {
 		"WithTypeFrom, WithTypeMetadata, WithTypeField and IgnoreUnknownTypes need WithType")
 	refuse(c.typePlaces() > 1, "WithTypeMetadata cannot go with WithTypeField, nor either with WithTypeFrom")
 	refuse(len(c.types) > 0 && c.isUnsigned(c.typeSource()), "the metadata entry that names the type must be signed, and is one that is allowed unsigned")
-	refuse(slices.ContainsFunc(c.dedup.ID, c.isUnsigned) || c.isUnsigned(c.freshness.Date),
-		"a metadata entry with the ID or the date must be signed, and is one that is allowed unsigned")
+	refuse(slices.ContainsFunc(c.dedup.ID, c.isUnsigned) || c.isUnsigned(c.freshness.Date) ||
+		c.order() != nil && (c.readsUnsigned(c.order().Key) || c.readsUnsigned(c.order().Seq)),
+		"a metadata entry with the ID, the date or the order must be signed, and is one that is allowed unsigned")
 	refuse(c.some(hasHandler) && !c.every(hasHandler), "WithHandler is needed for each type, or for the guard")
 	refuse(!stored && (c.dedup.Order != nil || len(c.dedup.RateLimits) > 0), "WithOrder and WithRateLimit need WithStore")
 	refuse(!c.signed() && len(c.dedup.RateLimits) > 0, "WithRateLimit needs WithVerifier: without one there is no sender")
@@ -196,7 +197,11 @@ func hasHandler(k kind) bool { return k.handler != nil }
 // isUnsigned reports whether a source is a metadata entry that a verified message may have unsigned.
 func (c *config) isUnsigned(source codec.Source) bool {
 	spec, err := locate.Of(source)
-	return c.signed() && err == nil && slices.Contains(append(wire.UnsignedKeys(), c.token.InsecureUnsignedKeys...), spec.Key)
+	return err == nil && c.readsUnsigned(spec)
+}
+
+func (c *config) readsUnsigned(spec *locate.Spec) bool {
+	return c.signed() && spec != nil && spec.Key != "" && slices.Contains(append(wire.UnsignedKeys(), c.token.InsecureUnsignedKeys...), spec.Key)
 }
 
 // checkRetention makes sure that a claim outlasts every copy that could still be let in or be retrying.

@@ -31,7 +31,7 @@ var typedPolicyCode = reflect.ValueOf(authz.PolicyFor(func(context.Context, auth
 
 // goTypes returns the Go types that the kind's options name. A policy that wraps one from PolicyFor hides its own.
 func (k kind) goTypes() (types []reflect.Type) {
-	for _, d := range k.decodes {
+	for _, d := range k.decodings() {
 		types = append(types, d.typ)
 	}
 	for _, policy := range k.policies {
@@ -56,9 +56,9 @@ func (c *config) useEnvelope() {
 	if c.store != nil && len(c.dedup.ID) == 0 && c.dedup.IDField == "" {
 		c.dedup.ID = sources.ID
 	}
-	wantsDate := c.signed() || c.some(func(k kind) bool { return k.window != 0 })
-	if wantsDate && !c.ownDate() {
-		c.freshness.Date, c.optionalDate = sources.Date, c.signed()
+	windowed := c.some(func(k kind) bool { return k.window != 0 })
+	if (c.signed() || windowed) && !c.ownDate() {
+		c.freshness.Date, c.optionalDate = sources.Date, c.verified() || !windowed
 	}
 	if len(c.types) > 0 && c.typePlaces() == 0 {
 		c.typing.From = sources.Type
@@ -122,9 +122,7 @@ func (c *config) bind(own *kind, common kind) (bound *payload.Kind, err error) {
 		path, _ := jsonfield.Parse(pointer) // Its option has checked it.
 		bound.Subjects = append(bound.Subjects, path)
 	}
-	if own.replayType != nil {
-		common.replayType = nil
-	}
+	common = common.beside(*own)
 	types := slices.Concat(own.goTypes(), common.goTypes())
 	if bound.Reader, err = cmp.Or(c.codec, codec.JSON()).Reader(cmp.Or(types...)); err != nil {
 		return bound, err
@@ -150,7 +148,7 @@ func (c *config) checkJSONTypes(own, common kind, types []reflect.Type) error {
 	}
 	handler := cmp.Or(own.handler, common.handler)
 	for _, k := range []kind{own, common} {
-		if handler != nil && k.schema != nil {
+		if handler != nil && handler.fits != nil && k.schema != nil {
 			if err := handler.fits(k.schema); err != nil {
 				return fmt.Errorf("WithHandler: %w", err)
 			}

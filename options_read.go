@@ -32,13 +32,16 @@ func WithCodec(format codec.Codec) Option {
 // cannot fail in it.
 func WithPayloadType[T any]() Option {
 	return perType(func(c *config) error {
-		c.decodes = append(c.decodes, decoding{reflect.TypeFor[T](), middleware.Decodes[T]()})
+		c.decodes = append(c.decodes, decodingOf[T]())
 		return nil
 	})
 }
 
+func decodingOf[T any]() decoding { return decoding{reflect.TypeFor[T](), middleware.Decodes[T]()} }
+
 // WithHandler has [Guard.Handle] call handle with the payload as a T. It implies [WithPayloadType], and [New] fails if no T
-// could hold what the guard's schema allows. Inside [WithType] it is for that type, in the place of the guard's own.
+// could hold what the guard's schema allows. Inside [WithType] it is for that type, in the place of the guard's own. With a
+// T of struct{} the payload is not decoded, and may be empty.
 func WithHandler[T any](handle func(ctx context.Context, payload T) error) Option {
 	return perType(func(c *config) error {
 		switch {
@@ -46,15 +49,18 @@ func WithHandler[T any](handle func(ctx context.Context, payload T) error) Optio
 			return errors.New("WithHandler: the function is nil")
 		case c.handler != nil:
 			return errors.New("WithHandler is given twice")
+		case reflect.TypeFor[T]() == reflect.TypeFor[struct{}]():
+			c.handler = &typedHandler{run: func(ctx context.Context) error { return handle(ctx, *new(T)) }}
+			return nil
 		}
-		c.handler = &typedHandler{fits: schema.Fits[T], run: func(ctx context.Context) error {
+		c.handler = &typedHandler{decodes: []decoding{decodingOf[T]()}, fits: schema.Fits[T], run: func(ctx context.Context) error {
 			payload, err := PayloadFrom[T](ctx)
 			if err != nil {
 				return err
 			}
 			return handle(ctx, payload)
 		}}
-		return WithPayloadType[T]()(c)
+		return nil
 	})
 }
 

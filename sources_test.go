@@ -15,6 +15,8 @@ import (
 	"github.com/millguard/millguard/codec"
 	"github.com/millguard/millguard/deadletter"
 	"github.com/millguard/millguard/idempotency"
+	"github.com/millguard/millguard/internal/backend"
+	"github.com/millguard/millguard/internal/lease"
 	"github.com/millguard/millguard/internal/rig"
 	"github.com/millguard/millguard/ordering"
 	"github.com/millguard/millguard/schema"
@@ -171,13 +173,54 @@ func TestComparedByValueAPayloadThatIsWrittenAnewIsADuplicate(t *testing.T) {
 		r.Expect(byValue, r.Sign(rig.Draft("a", first)), verdict.Done, "")
 		r.Expect(byValue, r.Sign(rig.Draft("a", reordered)), verdict.Duplicate, "")
 		r.Expect(byValue, r.Sign(rig.Draft("a", strings.Replace(first, "993", "992", 1))), verdict.Rejected, verdict.IDConflict)
-		// Stored claims depend on this form.
-		r.Expect(byBytes, r.Sign(rig.Draft("a", `{"a":9007199254740993,"b":[{"x":"é","y":1}]}`)), verdict.Duplicate, "")
+		r.Expect(byBytes, r.Sign(rig.Draft("a", first)), verdict.Duplicate, "")
+
+		r.Expect(byBytes, r.Sign(rig.Draft("c", `{"a":1,"b":2}`)), verdict.Done, "")
+		r.Expect(byBytes, r.Sign(rig.Draft("c", `{"b":2,"a":1}`)), verdict.Rejected, verdict.IDConflict)
 
 		r.Expect(byBytes, r.Sign(rig.Draft("b", first)), verdict.Done, "")
 		r.Expect(byBytes, r.Sign(rig.Draft("b", reordered)), verdict.Rejected, verdict.IDConflict)
 		r.Expect(byValue, r.Sign(rig.Draft("b", first)), verdict.Duplicate, "")
 	})
+}
+
+func TestATypeOrAPlaceFromASourceIsPartOfTheAction(t *testing.T) {
+	kind := codec.Func(func(msg *message.Message) (string, error) { return msg.Metadata["n"], nil })
+	for name, opts := range map[string][]millguard.Option{
+		"type":  {millguard.WithTypeFrom(kind), millguard.WithType("1"), millguard.WithType("2")},
+		"place": {millguard.WithOrder(rig.Must(ordering.InSequence(ordering.By(codec.Field("/amount"), codec.Metadata("n")))))},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(_ *testing.T, r *rig.Rig) {
+				h := r.Guard(opts...).Middleware(new(rig.Handler).Handle)
+				with := func(id, n string) *message.Message { return r.Sign(entry(rig.Draft(id, rig.Order), "n", n)) }
+				r.Expect(h, with("a", "1"), verdict.Done, "")
+				r.Expect(h, with("a", "1"), verdict.Duplicate, "")
+				r.Expect(h, with("a", "2"), verdict.Rejected, verdict.IDConflict)
+				r.Expect(h, with("b", "2"), verdict.Done, "")
+
+				r.Expect(r.Guard().Middleware(new(rig.Handler).Handle), with("before the deploy", "1"), verdict.Done, "")
+				r.Expect(h, with("before the deploy", "1"), verdict.Duplicate, "")
+			})
+		})
+	}
+}
+
+// Stored claims depend on these.
+func TestTheFingerprintOfAnActionByValueOrFromSourcesNeverChanges(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig.Rig) {
+		h := r.Bare(rig.Name, millguard.CompareByValue(), millguard.WithID(codec.Metadata("n"), codec.Field("/a")),
+			millguard.WithTypeFrom(codec.Func(func(*message.Message) (string, error) { return "t", nil })), millguard.WithType("t"),
+			millguard.WithOrder(rig.Must(ordering.LatestWins(ordering.By(codec.Field("/a"), codec.Metadata("n"))))))
+		r.Expect(h.Middleware(new(rig.Handler).Handle), entry(rig.Draft("any", `{"b":"\u00e9", "a":10}`), "n", "7"), verdict.Done, "")
+		record := rig.Must(rig.Must(backend.Of(r.Store)).Look(t.Context(), lease.KeyOf(rig.Name, "", "1:72:10")))
+		rig.Equal(t, "the fingerprint", fmt.Sprintf("%x", record.Fingerprint), "cbdac6cc05c8f72ea1a4fba3cbdb67e1")
+	})
+}
+
+func TestAnEmptyNameAmongTheUnsignedKeysIsNotAField(t *testing.T) {
+	rig.Must(millguard.New("g", millguard.InsecureDiscardRejected(), millguard.WithVerifier(rig.New(t, nil).Verifier),
+		millguard.InsecureAllowUnsignedMetadata(""), millguard.WithTypeField("/type"), millguard.WithType("a")))
 }
 
 func TestAWrongSourceIsAnErrorAtStart(t *testing.T) {
@@ -187,8 +230,10 @@ func TestAWrongSourceIsAnErrorAtStart(t *testing.T) {
 		"WithID: there is no source": {millguard.WithID()}, "WithID is given twice": {id, id}, "WithID and CompareByValue need WithStore": {id},
 		"WithID cannot go with WithIDField": {id, millguard.WithIDField("/id")}, "not made by codec.Field": {millguard.WithID(codec.Source{})},
 		"WithDate: \"at\" is not a JSON Pointer": {millguard.WithDate(codec.Field("at"))}, "WithTypeFrom: the function is nil": {millguard.WithTypeFrom(codec.Func(nil))},
-		"the ID or the date must be signed": {verifier, millguard.WithID(codec.Metadata("correlation_id"))},
-		"WithTypeFrom, WithTypeMetadata":    {millguard.WithTypeFrom(codec.Metadata("kind"))},
+		"with the ID, the date": {verifier, millguard.WithID(codec.Metadata("correlation_id"))},
+		"or the order must be signed": {verifier, millguard.InsecureAllowUnsignedMetadata("version"),
+			millguard.WithOrder(rig.Must(ordering.LatestWins(ordering.By(codec.Field("/id"), codec.Metadata("version")))))},
+		"WithTypeFrom, WithTypeMetadata": {millguard.WithTypeFrom(codec.Metadata("kind"))},
 	} {
 		if _, err := millguard.New("g", append(opts, millguard.InsecureDiscardRejected())...); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)

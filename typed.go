@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
@@ -16,8 +17,10 @@ import (
 
 // typedHandler is a function from WithHandler.
 type typedHandler struct {
-	run  func(context.Context) error
-	fits func(*schema.Schema) error
+	run func(context.Context) error
+	// decodes is empty, and fits nil, for one that takes no payload.
+	decodes []decoding
+	fits    func(*schema.Schema) error
 }
 
 var errUnguarded = errors.New("millguard: the context is not that of a guarded handler's message")
@@ -40,6 +43,25 @@ func (g *Guard) Handle(msg *message.Message) error {
 		return verdict.Reject(errors.New("no handler takes the message's type"))
 	}
 	return handler.run(msg.Context())
+}
+
+// decodings returns the Go types that the kind's payloads must fit.
+func (k kind) decodings() []decoding {
+	if k.handler == nil {
+		return k.decodes
+	}
+	return slices.Concat(k.decodes, k.handler.decodes)
+}
+
+// beside returns what of the guard's kind applies to a type, whose own handler and replay check replace the guard's.
+func (k kind) beside(own kind) kind {
+	if own.handler != nil {
+		k.handler = nil
+	}
+	if own.replayType != nil {
+		k.replayType = nil
+	}
+	return k
 }
 
 // handlers returns the functions for Handle by type, with the guard's own under "".

@@ -13,7 +13,8 @@ import (
 // Policy decides whether who may do what payload asks. It must not change payload.
 //
 // Nil allows. A *[verdict.Rejection], such as [Deny] returns, refuses, and the message becomes a dead letter. Any other
-// error means that the policy cannot answer, and a guard tries the message again.
+// error means that the policy cannot answer, and a guard tries the message again. A guard whose codec has an envelope
+// gives it the payload inside that.
 type Policy func(ctx context.Context, who Originator, payload []byte) error
 
 // RequireScope allows an originator that has every one of the scopes. If one of them is empty or is not a valid

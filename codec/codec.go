@@ -24,8 +24,8 @@ type Codec interface {
 // Reader reads one kind of payload. The zero Reader reads JSON into any Go type, as schema.Decode does.
 //
 // Its functions get a copy of a message that may be forged, and must give the same answer for it each time. An error or a
-// panic makes a dead letter. A *verdict.Rejection keeps its reason and detail, and one from verdict.Later has the message
-// tried again. Any other error is malformed, and its text stays out of the log.
+// panic makes a dead letter. A *verdict.Rejection as malformed, out_of_bounds, ambiguous or schema is kept as it is, and an
+// error from verdict.Later has the message tried again. Any other error is malformed, and its text stays out of the log.
 type Reader struct {
 	// JSON returns the payload as JSON, for a schema, for pointers to fields, and for Go types if Decode is nil. It should
 	// succeed for a payload that only breaks a rule, so that its dead letter can be erased by subject.

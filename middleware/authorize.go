@@ -63,7 +63,7 @@ func ask(ctx context.Context, policy authz.Policy, d *engine.Delivery) (err erro
 		}
 	}()
 	// The policy gets bytes of its own, so that it cannot change what has been validated.
-	if err = policy(ctx, d.Token.Originator(), bytes.Clone(d.Message.Payload)); err == nil {
+	if err = policy(ctx, d.Token.Originator(), bytes.Clone(d.Checked().Data())); err == nil {
 		return nil
 	}
 	failure.Probe(err)

@@ -62,6 +62,9 @@ func (t *tokenStage) handle(d *engine.Delivery, next message.HandlerFunc) ([]*me
 		signed.Metadata[authz.TokenKey] = arrived
 	}
 	token, err := t.verifier.Authenticate(msg.Context(), signed)
+	if d.Unopened != nil {
+		err = d.Unopened
+	}
 	if err != nil {
 		if err = d.Judge(verdict.CheckToken, d.Refuse(decide.Untrusted, err)); err != nil {
 			return nil, err

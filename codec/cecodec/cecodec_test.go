@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"strings"
 	"testing"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"github.com/millguard/millguard/authz"
 	"github.com/millguard/millguard/codec"
 	"github.com/millguard/millguard/codec/cecodec"
+	"github.com/millguard/millguard/deadletter"
 	"github.com/millguard/millguard/guardtest"
 	"github.com/millguard/millguard/internal/rig"
 	"github.com/millguard/millguard/ordering"
@@ -161,4 +163,41 @@ func TestATokenInAnAttributeCoversTheDataAndTheAttributes(t *testing.T) {
 	if _, err := cecodec.Token(t.Context(), signer, rig.Topic, rig.Must(json.Marshal(sent))); err == nil {
 		t.Error("an event with a token was signed again")
 	}
+}
+
+func TestAPolicyOnBytesGetsTheDataInEitherMode(t *testing.T) {
+	s := newShop(t)
+	h := s.handler(millguard.WithVerifier(s.Verifier), millguard.WithPolicy(func(_ context.Context, _ authz.Originator, data []byte) error {
+		rig.Equal(t, "the policy's bytes", string(data), rig.Order)
+		return authz.Deny("")
+	}))
+	s.Expect(h, s.Sign(binary("ce-", "1", rig.Order)), verdict.Rejected, verdict.Forbidden)
+	s.Expect(h, s.Sign(structured(`"id":"2"`, rig.Order)), verdict.Rejected, verdict.Forbidden)
+}
+
+func TestObservingTheTokenLeavesAnEventsWindowEnforced(t *testing.T) {
+	s := newShop(t)
+	h := s.handler(millguard.WithFreshness(time.Hour), millguard.WithVerifier(s.Verifier), millguard.InsecureObserve(verdict.CheckToken))
+	s.Expect(h, structured(`"id":"1","time":"2001-01-01T00:00:00Z"`, rig.Order), verdict.Rejected, verdict.Stale)
+}
+
+func TestAttributesAddedOnTheWayHideNoLetterFromErasure(t *testing.T) {
+	s := newShop(t)
+	msg := s.Sign(structured(`"id":"1"`, `{"amount":900,"payer":"ann"}`))
+	maps.Copy(msg.Metadata, binary("ce-", "1", "").Metadata)
+	s.Expect(s.handler(millguard.WithVerifier(s.Verifier), millguard.WithSubjectFields("/payer")), msg, verdict.Rejected, verdict.Schema)
+	receipt := rig.Must(rig.Must(deadletter.NewClient(s.Store)).Erase(t.Context(), deadletter.Erasure{Subject: "ann"}))
+	rig.Equal(t, "the erasure", receipt.Guards[0], deadletter.ErasedFrom{Guard: rig.Name, Letters: 1})
+}
+
+type unready struct{ codec.Envelope }
+
+func (unready) Open(*message.Message) (*message.Message, error) { return nil, verdict.Later(0, nil) }
+
+func TestAnEnvelopeThatCannotBeOpenedYetIsNotTakenForUnsigned(t *testing.T) {
+	s := newShop(t)
+	h := s.Guard(millguard.WithCodec(unready{cecodec.New(codec.JSON()).(codec.Envelope)})).Middleware(new(rig.Handler).Handle)
+	_, _ = rig.Once(t.Context(), h, structured(`"id":"1"`, rig.Order))
+	rig.Equal(t, "the outcome", s.Last().Outcome, verdict.Retry)
+	s.Letters()
 }

@@ -10,6 +10,7 @@ package protocodec
 import (
 	"errors"
 	"fmt"
+	"math"
 	"reflect"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -67,7 +68,7 @@ func newFormat(json bool, opts []Option) *format {
 	} else if json {
 		// These leave room for the JSON of any message that is within the bounds.
 		f.strict, f.err = schema.Compile([]byte("true"),
-			schema.WithMaxDepth(3*mostDepth), schema.WithMaxStringBytes(1<<30), schema.WithMaxMembers(max(f.members, 10_000)))
+			schema.WithMaxDepth(2*f.depth+2), schema.WithMaxStringBytes(1<<30), schema.WithMaxMembers(max(f.members, 10_000)))
 	}
 	return f
 }
@@ -115,6 +116,11 @@ func (r *reader) asJSON(msg *message.Message) ([]byte, error) {
 	decoded, err := r.decode(msg.Payload, true)
 	if err != nil {
 		return nil, err
+	}
+	// Writing Anys within Anys takes time by the square of their depth, and the message may be a forgery.
+	depthAlone := reader{format: &format{depth: r.depth, stringBytes: math.MaxInt, members: math.MaxInt, allowUnknown: true}}
+	if f := depthAlone.checkMessage(decoded.ProtoReflect(), 1); f != nil {
+		return nil, f.rejection()
 	}
 	text, err := protojson.MarshalOptions{UseProtoNames: true, AllowPartial: true}.Marshal(decoded)
 	if err != nil {

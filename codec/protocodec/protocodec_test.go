@@ -11,6 +11,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/anypb"
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/millguard/millguard"
@@ -208,4 +209,33 @@ func TestTheProbeAnswersItsFourQuestions(t *testing.T) {
 	for _, question := range []guardtest.Question{guardtest.Schema, guardtest.Authorization, guardtest.Idempotency, guardtest.Size} {
 		rig.Equal(t, fmt.Sprint("with no guard: ", question), unguarded.Passed(question), false)
 	}
+}
+
+func TestWhatAnAnyHoldsIsBoundedToo(t *testing.T) {
+	packed := func(levels int, msg proto.Message) string {
+		for range levels {
+			msg = rig.Must(anypb.New(msg))
+		}
+		return wire(msg)
+	}
+	r := newRig(t)
+	guard := r.Bare(rig.Name, millguard.WithCodec(protocodec.Binary(protocodec.WithMaxMembers(1))), millguard.WithVerifier(r.Verifier),
+		millguard.WithSubjectFields("/type_url"), millguard.WithHandler(ignoring[*anypb.Any]))
+	expectEach(r, handle(guard), map[string]string{
+		packed(8, booking(nil)): "done", packed(9, booking(nil)): "out_of_bounds: the depth of nested Anys is 9",
+		packed(1, booking(func(b *pb.BookRoom) { b.Extras["pet"] = 1 })):     "out_of_bounds: at /extras",
+		wire(&anypb.Any{TypeUrl: "/other.Type", Value: []byte("text")}):      "done",
+		wire(&anypb.Any{TypeUrl: "/bookings.BookRoom", Value: []byte{0xff}}): "malformed",
+	})
+	reader := rig.Must(protocodec.Binary().Reader(reflect.TypeFor[*anypb.Any]()))
+	_, err := reader.JSON(rig.Draft("a", packed(9, booking(nil))))
+	rig.Equal(t, "its JSON", verdict.ReasonOf(err), verdict.OutOfBounds)
+}
+
+func TestErasureFindsProtojsonWithAValueOfTheWrongKind(t *testing.T) {
+	r := newRig(t)
+	h := handle(r.Bare(rig.Name, millguard.WithCodec(protocodec.JSON()), millguard.WithSubjectFields("/guest/email"), millguard.WithHandler(ignoring[*pb.BookRoom])))
+	r.Expect(h, rig.Draft("a", `{"guest":{"email":"`+email+`"},"nights":"two"}`), verdict.Rejected, verdict.Schema)
+	receipt := rig.Must(rig.Must(deadletter.NewClient(r.Store)).Erase(t.Context(), deadletter.Erasure{Subject: email}))
+	rig.Equal(t, "letters erased", receipt.Guards[0].Letters, 1)
 }

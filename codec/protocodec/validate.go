@@ -14,7 +14,9 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/dynamicpb"
+	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/millguard/millguard/verdict"
 )
@@ -24,6 +26,8 @@ type reader struct {
 	*format
 	typ      protoreflect.MessageType
 	hasRules bool
+	// packedIn counts the Anys around what is being checked.
+	packedIn int
 }
 
 func (r *reader) name() protoreflect.FullName { return r.typ.Descriptor().FullName() }
@@ -135,7 +139,28 @@ func (r *reader) checkMessage(msg protoreflect.Message, depth int) *fault {
 			return f == nil
 		})
 	}
+	if packed, ok := msg.Interface().(*anypb.Any); ok && f == nil {
+		return r.checkPacked(packed, depth)
+	}
 	return f
+}
+
+// checkPacked looks into an Any whose type the program knows, since a handler can unpack just those.
+func (r *reader) checkPacked(packed *anypb.Any, depth int) *fault {
+	const mostPacked = 8 // Each is a copy of all that is in it.
+	inner := *r
+	inner.packedIn++
+	if f := over("the depth of nested Anys", inner.packedIn, mostPacked); f != nil {
+		return f
+	}
+	held, err := anypb.UnmarshalNew(packed, proto.UnmarshalOptions{DiscardUnknown: r.allowUnknown, AllowPartial: true})
+	switch {
+	case errors.Is(err, protoregistry.NotFound), packed.GetTypeUrl() == "":
+		return nil
+	case err != nil:
+		return &fault{reason: verdict.Malformed, rule: "an Any does not hold a message of its type", cause: err}
+	}
+	return inner.checkMessage(held.ProtoReflect(), depth+1)
 }
 
 func (r *reader) checkField(field protoreflect.FieldDescriptor, value protoreflect.Value, depth int) (f *fault) {

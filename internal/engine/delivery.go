@@ -44,6 +44,8 @@ type Delivery struct {
 	Token   *authz.Token
 	TypeKey string
 	Issued  time.Time
+	// Unopened says that its envelope, which may have the token, cannot be opened yet.
+	Unopened *verdict.Deferral
 	// Fresh says that it has passed the freshness check.
 	Fresh bool
 	// Input is what the handler's outputs must not take over from its message.
@@ -100,7 +102,7 @@ func (e *Engine) begin(msg *message.Message) *Delivery {
 		d.Original.Metadata[authz.TokenKey] = msg.Metadata[name]
 		delete(d.Original.Metadata, name)
 	}
-	d.Original = cmp.Or(d.layout.Unseal(d.Original), d.Original)
+	d.Original, d.Unopened = d.layout.Unseal(d.Original)
 	metadata := d.Original.Metadata
 	if outer := From(d.Transport); outer != nil && outer.passedOn(msg) {
 		if e.Layout == nil && e.Name == "" { // A stage alone reads as the guard around it does.

@@ -10,6 +10,7 @@ import (
 	"github.com/millguard/millguard/authz"
 	"github.com/millguard/millguard/internal/backend"
 	"github.com/millguard/millguard/internal/lease"
+	"github.com/millguard/millguard/internal/payload"
 	"github.com/millguard/millguard/internal/wire"
 	"github.com/millguard/millguard/verdict"
 )
@@ -20,7 +21,7 @@ func (x *Claims) request(d *Delivery, token *authz.Token) (backend.Request, erro
 	if err != nil {
 		return backend.Request{}, err
 	}
-	action, _ := d.action(token, x.ByValue)
+	action, _ := x.action(d, token, x.ByValue)
 	return backend.Request{Guard: x.Name, Key: key, Fingerprint: action.Fingerprint(), Lease: x.Lease, Retention: x.Retention}, nil
 }
 
@@ -63,7 +64,7 @@ func (d *Delivery) Key() backend.Key {
 }
 
 // action returns what the message's ID stands for, and the metadata that names its type. An envelope is no part of it.
-func (d *Delivery) action(token *authz.Token, byValue bool) (action lease.Action, metadata map[string]string) {
+func (x *Claims) action(d *Delivery, token *authz.Token, byValue bool) (action lease.Action, metadata map[string]string) {
 	if action.Payload, metadata = d.Original.Payload, d.Original.Metadata; token != nil {
 		metadata, action.Subject = token.Metadata(), token.Originator().Subject()
 		action.OrderKey, action.OrderSeq, _ = token.Order()
@@ -75,7 +76,15 @@ func (d *Delivery) action(token *authz.Token, byValue bool) (action lease.Action
 	}
 	if byValue {
 		if canonical := d.readingWith(token).Canonical(); canonical != nil {
-			action.Payload = canonical
+			action.Payload, action.ByValue = canonical, true
+		}
+	}
+	if from := d.layout.Type; from != nil && from.Func != nil {
+		action.Sourced = append(action.Sourced, d.readingWith(token).TypeName())
+	}
+	if o := x.Order; o != nil && o.Key != nil && (o.Key.Field == nil || o.Seq.Field == nil) {
+		if place, _ := o.PlaceOf(x.Name, token, func() *payload.Reading { return d.readingWith(token) }); place.Seq > 0 {
+			action.Sourced = append(action.Sourced, string(place.Key[:]), strconv.FormatInt(place.Seq, 10))
 		}
 	}
 	action.Type = lease.TypeOf(metadata, d.TypeKey)
@@ -83,15 +92,23 @@ func (d *Delivery) action(token *authz.Token, byValue bool) (action lease.Action
 }
 
 // wasNamed reports whether another fingerprint is this message's all the same. A deploy can add or remove the guard's own
-// choice of the entry that names the type, or add comparing by value, and both are part of a fingerprint.
+// choice of the entry that names the type, or comparing by value, or add a source, and each is part of a fingerprint.
 func (x *Claims) wasNamed(d *Delivery, other backend.Fingerprint, token *authz.Token) bool {
-	return other != backend.Fingerprint{} && slices.ContainsFunc(slices.Compact([]bool{x.ByValue, false}), func(byValue bool) bool {
-		action, metadata := d.action(token, byValue)
-		keys, retyped := []string{wire.TypeKey, d.TypeKey}, action.Retyped()
+	return other != backend.Fingerprint{} && slices.ContainsFunc([]bool{false, true}, func(byValue bool) bool {
+		action, metadata := x.action(d, token, byValue)
+		keys, forms := []string{wire.TypeKey, d.TypeKey}, []func(string) backend.Fingerprint{action.Retyped()}
+		if len(action.Sourced) > 0 {
+			action.Sourced = nil
+			forms = append(forms, action.Retyped())
+		}
 		if d.TypeKey == "" || d.TypeKey == wire.TypeKey {
 			keys = slices.AppendSeq(keys, maps.Keys(metadata))
 		}
-		return slices.ContainsFunc(keys, func(key string) bool { return other == retyped(lease.TypeOf(metadata, key)) })
+		return slices.ContainsFunc(keys, func(key string) bool {
+			return slices.ContainsFunc(forms, func(retyped func(string) backend.Fingerprint) bool {
+				return other == retyped(lease.TypeOf(metadata, key))
+			})
+		})
 	})
 }
 

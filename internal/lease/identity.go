@@ -27,6 +27,10 @@ type Action struct {
 	Type     string
 	OrderKey string
 	OrderSeq int64
+	// ByValue says that Payload is in its canonical form.
+	ByValue bool
+	// Sourced is what else tells it from another action: a type or a place that is neither in the token nor in the payload.
+	Sourced []string
 }
 
 // TypeOf returns an Action's Type: the entry that cqrs goes by, and the one that the guard does if that is another.
@@ -42,9 +46,13 @@ func (a Action) Fingerprint() backend.Fingerprint { return a.Retyped()(a.Type) }
 
 // Retyped returns a function that gives the action's digest with any Type, and does not read the payload again.
 func (a Action) Retyped() func(kind string) backend.Fingerprint {
-	payload := digest.Bytes(a.Payload)
+	purpose, payload := "millguard action 1", digest.Bytes(a.Payload)
+	if a.ByValue || len(a.Sourced) > 0 {
+		sum := digest.Of(strconv.FormatBool(a.ByValue), a.Sourced...)
+		purpose += string(sum[:])
+	}
 	return func(kind string) backend.Fingerprint {
-		sum := digest.Of("millguard action 1", payload, a.Subject, kind, a.OrderKey, strconv.FormatInt(a.OrderSeq, 10))
+		sum := digest.Of(purpose, payload, a.Subject, kind, a.OrderKey, strconv.FormatInt(a.OrderSeq, 10))
 		return backend.Fingerprint(sum[:])
 	}
 }

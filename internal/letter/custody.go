@@ -5,7 +5,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -181,8 +180,14 @@ func (c *Custody) subjects(msg Message, outputs []Message, subjects ...string) (
 func (c *Custody) subjectsOf(msg Message, paths []*jsonfield.Path) (subjects []string, whole bool) {
 	if c.Read != nil {
 		arrived := msg.Restore(context.Background())
-		maps.Copy(arrived.Metadata, msg.Claimed().Metadata)
-		return c.Read(arrived)
+		subjects, whole = c.Read(arrived)
+		// Entries that were added or changed on the way can make it read as another message than the one that was signed.
+		if claimed := msg.Claimed(); claimed.ID != "" {
+			arrived.Metadata = claimed.Metadata
+			signed, read := c.Read(arrived)
+			subjects, whole = append(subjects, signed...), whole && read
+		}
+		return subjects, whole
 	}
 	whole = !c.Coded || len(paths) == 0
 	for _, path := range paths {

@@ -2,6 +2,7 @@
 package payload
 
 import (
+	"errors"
 	"reflect"
 	"sync/atomic"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/millguard/millguard/internal/jsonfield"
 	"github.com/millguard/millguard/internal/locate"
 	"github.com/millguard/millguard/internal/wire"
+	"github.com/millguard/millguard/verdict"
 )
 
 // Layout is how one guard's messages are read. The zero Layout is plain JSON.
@@ -37,21 +39,22 @@ type Kind struct {
 	Unread bool
 }
 
-// Unseal returns the message inside msg if the envelope has the token, and otherwise nil.
-func (l *Layout) Unseal(msg *message.Message) *message.Message {
+// Unseal returns the message inside msg if the envelope has the token, and otherwise msg. later is the codec's deferral.
+func (l *Layout) Unseal(msg *message.Message) (_ *message.Message, later *verdict.Deferral) {
 	if l.Envelope == nil || len(msg.Payload) > l.MaxSealed || wire.Token(msg.Metadata) != "" {
-		return nil
+		return msg, nil
 	}
 	if _, unreadable := msg.Metadata[wire.UnreadableKey]; unreadable {
-		return nil
+		return msg, nil
 	}
 	opened, err := l.Read(msg, msg.Payload, nil).open()
 	if err != nil || opened.Metadata[wire.TokenKey] == "" {
-		return nil
+		later, _ = errors.AsType[*verdict.Deferral](err)
+		return msg, later
 	}
 	inner := message.NewMessageWithContext(msg.Context(), msg.UUID, opened.Payload)
 	inner.Metadata = opened.Metadata
-	return inner
+	return inner, nil
 }
 
 // Subjects returns the values of the subject fields of a message that may be forged, and whether those are all.
@@ -65,6 +68,9 @@ func (l *Layout) Subjects(msg *message.Message) (found []string, whole bool) {
 		return nil, whole
 	}
 	text, err := r.JSON()
+	if err != nil { // It may be JSON all the same.
+		text = r.Data()
+	}
 	for _, path := range kind.Subjects {
 		values, read := path.Collect(text)
 		found, whole = append(found, values...), whole && read

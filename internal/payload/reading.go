@@ -110,6 +110,14 @@ func (r *Reading) Opened() *message.Message {
 	return nil
 }
 
+// Data returns the payload out of its envelope, in whichever mode that came. The caller must not change it.
+func (r *Reading) Data() []byte {
+	if opened := r.Opened(); opened != nil {
+		return opened.Payload
+	}
+	return r.payload
+}
+
 // TypeName returns the name of the message's type, or "".
 func (r *Reading) TypeName() string {
 	r.mu.Lock()

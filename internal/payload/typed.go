@@ -18,7 +18,8 @@ import (
 
 // As is [Get] if ctx is that of a delivery with this very payload, and otherwise [schema.Decode].
 func As[T any](ctx context.Context, payload []byte) (T, error) {
-	if d, ok := ctx.Value(ctxkey.Delivery).(interface{ Reading() *Reading }); ok && bytes.Equal(d.Reading().payload, payload) {
+	if d, ok := ctx.Value(ctxkey.Delivery).(interface{ Reading() *Reading }); ok &&
+		(bytes.Equal(d.Reading().Data(), payload) || bytes.Equal(d.Reading().payload, payload)) {
 		return Get[T](d.Reading())
 	}
 	return schema.Decode[T](payload)
