@@ -17,6 +17,7 @@ import (
 	"github.com/millguard/millguard/codec"
 	"github.com/millguard/millguard/deadletter"
 	"github.com/millguard/millguard/internal/rig"
+	"github.com/millguard/millguard/ordering"
 	"github.com/millguard/millguard/schema"
 	"github.com/millguard/millguard/verdict"
 )
@@ -86,6 +87,8 @@ func TestATypeThatSuitsNeitherSchemaNorCodecIsAnErrorAtStart(t *testing.T) {
 		"cannot read before it knows the type":                       {gobs, millguard.WithTypeField("/t"), millguard.WithType("a", millguard.WithPayloadType[order]())},
 		"WithCodec is given twice":                                   {gobs, gobs},
 		"WithCodec: the argument is nil":                             {millguard.WithCodec(nil)},
+		"would leave gaps in a sequence": {gobs, millguard.IgnoreUnknownTypes(), millguard.WithType("a", millguard.WithPayloadType[order]()),
+			millguard.WithOrder(rig.Must(ordering.InSequence(ordering.ByFields("/key", "/amount"))))},
 		"needs Decode, JSON and a Go type": {millguard.WithCodec(codecFunc(func(reflect.Type) (codec.Reader, error) {
 			return codec.Reader{Validate: func(reflect.Value) error { return nil }}, nil
 		}))},

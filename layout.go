@@ -103,6 +103,9 @@ func (c *config) layOut() error {
 		if l.Base.Unread = err != nil; l.Base.Unread && l.Type.Field != nil {
 			faults = append(faults, fmt.Errorf("the type is in a field, which the codec cannot read before it knows the type: %w", err))
 		}
+		if l.Base.Unread && c.typing.IgnoreUnknown && c.sequencedByField() {
+			faults = append(faults, errors.New("with IgnoreUnknownTypes, an ID or a place in a field would leave gaps in a sequence: the codec cannot read an unknown type"))
+		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(c.types)) {
 		own := c.types[name]
@@ -113,6 +116,20 @@ func (c *config) layOut() error {
 	}
 	c.settle.Layout, c.settle.Coded = l, c.codec != nil || l.Type != nil && l.Type.Func != nil
 	return errors.Join(faults...)
+}
+
+// sequencedByField reports whether a message must be read to take its turn in a sequence.
+func (c *config) sequencedByField() bool {
+	rules := c.order()
+	if rules == nil || rules.Latest {
+		return false
+	}
+	specs := []*locate.Spec{rules.Key, rules.Seq}
+	for _, source := range c.dedup.ID {
+		spec, _ := locate.Of(source) // Its option has checked it.
+		specs = append(specs, spec)
+	}
+	return c.dedup.IDField != "" || slices.ContainsFunc(specs, func(spec *locate.Spec) bool { return spec != nil && spec.Field != nil })
 }
 
 // bind returns how to read the messages of own, to which common applies as well.
