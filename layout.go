@@ -124,12 +124,10 @@ func (c *config) sequencedByField() bool {
 	if rules == nil || rules.Latest {
 		return false
 	}
-	specs := []*locate.Spec{rules.Key, rules.Seq}
-	for _, source := range c.dedup.ID {
-		spec, _ := locate.Of(source) // Its option has checked it.
-		specs = append(specs, spec)
-	}
-	return c.dedup.IDField != "" || slices.ContainsFunc(specs, func(spec *locate.Spec) bool { return spec != nil && spec.Field != nil })
+	return rules.KeyField != nil || rules.SeqField != nil || c.dedup.IDField != "" || slices.ContainsFunc(c.dedup.ID, func(source codec.Source) bool {
+		spec, err := locate.Of(source)
+		return err == nil && spec.Field != nil
+	})
 }
 
 // bind returns how to read the messages of own, to which common applies as well.

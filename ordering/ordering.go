@@ -102,6 +102,7 @@ func by(option string, key, seq codec.Source) Option {
 		if err := errors.Join(errKey, errSeq); err != nil {
 			return fmt.Errorf("%s: %w", option, err)
 		}
+		s.KeyField, s.SeqField = s.Key.Field, s.Seq.Field
 		return nil
 	}
 }

@@ -52,8 +52,8 @@ func compile(fsys fs.FS, name, fragment string, src []byte, opts []Option) (*Sch
 		return nil, l.reword(err)
 	}
 	g.tagBranches()
-	s := &Schema{graph: g, names: newNameIndex(g), limits: cfg.limits, stepsPerByte: cfg.stepsPerByte, warnings: warnings}
-	s.program = compileProgram(g)
+	s := &Schema{graph: g, names: newNameIndex(g), limits: cfg.limits, stepsPerByte: cfg.stepsPerByte}
+	g.program, g.warnings = compileProgram(g), warnings
 	s.engines, s.passes = &sync.Pool{New: func() any { return newEngine(s) }}, &sync.Pool{New: func() any { return newPass(s) }}
 	if cfg.lint {
 		if err := lintError(s.Lint()); err != nil {

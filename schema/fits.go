@@ -16,7 +16,7 @@ func Fits[T any](s *Schema) error {
 	if s == nil || s.graph == nil {
 		return errors.New("schema: it was not made by Compile or CompileFS")
 	}
-	if f := (misfits{}).of(s.graph.root, targetOf(reflect.TypeFor[T]()), s.program, true); f != nil {
+	if f := (misfits{}).of(s.graph.root, targetOf(reflect.TypeFor[T]()), s.graph.program, true); f != nil {
 		return fmt.Errorf("schema: a %s does not fit: %w", reflect.TypeFor[T](), f)
 	}
 	return nil

@@ -16,6 +16,9 @@ import (
 type graph struct {
 	root  *node
 	nodes []*node
+	// program has the single pass's op for each node.
+	program  []op
+	warnings []string
 }
 
 // node is one subschema in one dynamic scope.

@@ -64,13 +64,13 @@ func giveUpIf(condition bool) {
 var hashSeed = maphash.MakeSeed()
 
 func newPass(s *Schema) *pass {
-	return &pass{Schema: s, opened: make([]uint64, len(s.program)), passed: make([]bool, len(s.program)), digits: make([]byte, 0, 128)}
+	return &pass{Schema: s, opened: make([]uint64, len(s.graph.program)), passed: make([]bool, len(s.graph.program)), digits: make([]byte, 0, 128)}
 }
 
 // run reports whether payload is sure to be valid.
 func (p *pass) run(payload []byte) (valid bool) {
 	defer func() { _ = recover() }() // Whatever stopped the pass, the library's side will meet and report.
-	root := &p.program[p.graph.root.index]
+	root := &p.graph.program[p.graph.root.index]
 	p.left, p.hashing, p.trials, p.hashes, p.demands = p.budget(payload), 0, p.trials[:0], p.hashes[:0], append(p.demands[:0], demand{op: root})
 	return readText(payload, func(t *tokens) *fault {
 		p.tokens, p.escapes = t, bytes.IndexByte(payload, '\\') >= 0
@@ -321,7 +321,7 @@ func (p *pass) demandMember(i int, name string) bool {
 	}
 	for j := range s.patterns {
 		if e := &s.patterns[j]; e.pattern.matches(&p.meter, name) {
-			p.demands = append(p.demands, demand{trial: i, op: &p.program[e.to.index]})
+			p.demands = append(p.demands, demand{trial: i, op: &p.graph.program[e.to.index]})
 		}
 	}
 	switch {

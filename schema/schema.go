@@ -28,8 +28,6 @@ type Schema struct {
 	names           *nameIndex
 	limits          limits
 	stepsPerByte    int
-	warnings        []string
-	program         []op
 	engines, passes *sync.Pool
 }
 
@@ -65,10 +63,10 @@ func CompileFS(fsys fs.FS, name string, opts ...Option) (*Schema, error) {
 // Warnings returns a line for each keyword that checks nothing and that [InsecureAllowUnknown] let pass. A guard logs them
 // when it is made.
 func (s *Schema) Warnings() []string {
-	if s == nil {
+	if s == nil || s.graph == nil {
 		return nil
 	}
-	return slices.Clone(s.warnings)
+	return slices.Clone(s.graph.warnings)
 }
 
 // Validate returns nil if payload is within the bounds and matches the schema, and otherwise a [*verdict.Rejection]:

@@ -134,8 +134,14 @@ func (m *model) givenUp(a *action, by moment) bool {
 func (m *model) superseded(a *action, by moment) bool {
 	return a.key != "" && some(m.deliveriesOfKey[a.key], func(d *delivery) bool {
 		return d.settings.order == latestWins && d.action != a && d.seq >= a.seq && d.started.before(by) &&
-			(some(d.runs, func(r *run) bool { return r.began.before(by) }) || d.troubled || d.interrupted || d.lostReply || d.inHandAt(by))
+			(some(d.runs, func(r *run) bool { return r.began.before(by) }) || d.troubled || d.interrupted || d.lostReply || d.inHandAt(by) ||
+				some(d.reports, stopped))
 	})
+}
+
+// stopped reports whether the breaker or a pause turned a message back, which they can do after it has got its turn.
+func stopped(r report) bool {
+	return r.outcome == "retry" && (r.reason == "circuit_open" || r.reason == "paused")
 }
 
 // ignorable reports whether a worker could have skipped the action on purpose.

@@ -82,7 +82,7 @@ func (x *Claims) action(d *Delivery, token *authz.Token, byValue bool) (action l
 	if from := d.layout.Type; from != nil && from.Func != nil {
 		action.Sourced = append(action.Sourced, d.readingWith(token).TypeName())
 	}
-	if o := x.Order; o != nil && o.Key != nil && (o.Key.Field == nil || o.Seq.Field == nil) {
+	if o := x.Order; o != nil && o.Key != nil && (o.KeyField == nil || o.SeqField == nil) {
 		if place, _ := o.PlaceOf(x.Name, token, func() *payload.Reading { return d.readingWith(token) }); place.Seq > 0 {
 			action.Sourced = append(action.Sourced, string(place.Key[:]), strconv.FormatInt(place.Seq, 10))
 		}

@@ -30,8 +30,10 @@ type Rules struct {
 	SharedAs      string
 	AcrossIssuers bool
 	// Key and Seq are nil where the place is the token's.
-	Key, Seq       *locate.Spec
-	AllowUnordered bool
+	Key, Seq *locate.Spec
+	// KeyField and SeqField are set where those are in the payload.
+	KeyField, SeqField *jsonfield.Path
+	AllowUnordered     bool
 }
 
 // Decide returns the settings that say what a number means.
