@@ -141,7 +141,7 @@ func (m *model) superseded(a *action, by moment) bool {
 
 // stopped reports whether the breaker or a pause turned a message back, which they can do after it has got its turn.
 func stopped(r report) bool {
-	return r.outcome == "retry" && (r.reason == "circuit_open" || r.reason == "paused")
+	return r.reason == "circuit_open" || r.reason == "paused"
 }
 
 // ignorable reports whether a worker could have skipped the action on purpose.
