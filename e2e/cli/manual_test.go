@@ -32,7 +32,7 @@ func commandsOf(page string) (commands []shown) {
 			switch prompted = prompted || prompt; {
 			case prompted && !prompt:
 				commands[len(commands)-1].prints = append(commands[len(commands)-1].prints, line)
-			case strings.Contains(line, "[--"):
+			case strings.Contains(line, "[--"), strings.Contains(line, "[flags]"):
 			case prompt || block[1] == "sh" || block[3] != "" && regexp.MustCompile(`^(millguard|go|cd) `).MatchString(line):
 				commands = append(commands, shown{line: line})
 			}

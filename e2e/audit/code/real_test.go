@@ -18,6 +18,9 @@ const root = "../../.."
 // exampleConsumers was written from the examples' source. Every folder of examples/ must be here.
 var exampleConsumers = map[string][]string{
 	"accounts":        {"delete-account guarded"},
+	"bookings":        {"Book a room guarded"},
+	"cloudevents":     {"charge-card guarded"},
+	"producer-java":   nil,
 	"ledger":          {"post-entry guarded"},
 	"payments":        {"unguarded unguarded", "charge-card guarded"},
 	"producer-node":   nil,

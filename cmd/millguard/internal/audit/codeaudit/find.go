@@ -146,7 +146,7 @@ func resultOf(s site) *ref {
 
 func (p *program) addedByGuard(c *consumer, receiver ref) {
 	g := p.readGuard(receiver)
-	c.names = g.names
+	c.names = g.handlers
 	// Behind an interface there may be something other than a guard.
 	for _, origin := range p.objects(receiver) {
 		if !isType(origin.Type(), guardPkg, "Guard") {

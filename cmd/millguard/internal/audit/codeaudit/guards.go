@@ -125,7 +125,7 @@ func (p *program) attach(c *consumer, attachments []attachment) {
 		for _, g := range a.guards {
 			named := yes
 			if a.byName {
-				named = sameName(g.names, c.names)
+				named = sameName(g.handlers, c.names)
 			}
 			switch {
 			case named == no:

@@ -35,6 +35,7 @@ var optionChecks = map[string][]string{
 	"WithDate":           {freshness, payloadDates},
 	"WithType":           {messageType},
 	"WithSchema":         {schema},
+	"Irreversible":       {schema}, // It may be a codec's rules.
 	"WithPolicy":         {policy},
 	"WithStore":          {deduplication},
 	"WithRateLimit":      {rate},
@@ -43,7 +44,8 @@ var optionChecks = map[string][]string{
 
 // guard is what is known of a guard from the call that made it.
 type guard struct {
-	names               []string
+	// names are its own, and handlers those of its handler in a router. Each is nil if it is not known.
+	names, handlers     []string
 	enforced, observing []string
 	irreversible        bool
 	// unknown says why other checks may be on, or these may only observe.
@@ -62,9 +64,7 @@ func (p *program) readGuard(r ref) guard {
 			guards = append(guards, guard{unknown: []string{"its guard is made by code that could not be found"}})
 			continue
 		}
-		g := p.readOptions(origin.with(call.Args[1]))
-		g.names = p.texts(origin.with(call.Args[0]))
-		guards = append(guards, g)
+		guards = append(guards, p.readOptions(p.texts(origin.with(call.Args[0])), origin.with(call.Args[1])))
 	}
 	return either(guards)
 }
@@ -74,6 +74,9 @@ type options struct {
 	// always are on whichever way the program goes, and sometimes on some paths.
 	always, sometimes, observed []string
 	irreversible, incomplete    bool
+	// renamed says that there may be a WithHandlerName, and handlers has its name if that is sure.
+	renamed  bool
+	handlers []string
 	// types are the options of each WithType.
 	types []options
 }
@@ -98,6 +101,10 @@ func (p *program) collect(list ref, ofType bool) (o options) {
 			switch name := called.Name(); {
 			case name == "Irreversible":
 				o.irreversible = true
+			case name == "WithHandlerName":
+				if o.renamed = true; item.always && len(origins) == 1 {
+					o.handlers = p.texts(origin.with(call.Args[0]))
+				}
 			case name == "InsecureObserve":
 				o.observed = append(o.observed, p.observedChecks(origin.with(call.Args[len(call.Args)-1]))...)
 			case name == "WithType" && !ofType:
@@ -115,8 +122,11 @@ func (p *program) collect(list ref, ofType bool) (o options) {
 	return o
 }
 
-func (p *program) readOptions(list ref) (g guard) {
+func (p *program) readOptions(names []string, list ref) (g guard) {
 	o := p.collect(list, false)
+	if g.names, g.handlers = names, names; o.renamed {
+		g.handlers = o.handlers
+	}
 	o.always = append(o.always, bounds)
 	// A check that is given type by type is on only if no type is left without it.
 	for _, check := range []string{schema, policy} {
@@ -174,11 +184,7 @@ func (p *program) observedChecks(list ref) (checks []string) {
 func either(guards []guard) guard {
 	result := guards[0]
 	for _, g := range guards[1:] {
-		if result.names == nil || g.names == nil {
-			result.names = nil
-		} else {
-			result.names = sorted(slices.Concat(result.names, g.names))
-		}
+		result.names, result.handlers = eitherName(result.names, g.names), eitherName(result.handlers, g.handlers)
 		if !slices.Equal(result.enforced, g.enforced) {
 			result.unknown = append(slices.Clip(result.unknown), "it may have any of several guards; the checks shown are those that all have")
 		}
@@ -188,6 +194,13 @@ func either(guards []guard) guard {
 		result.unknown = slices.Concat(result.unknown, g.unknown)
 	}
 	return result
+}
+
+func eitherName(a, b []string) []string {
+	if a == nil || b == nil {
+		return nil
+	}
+	return sorted(slices.Concat(a, b))
 }
 
 // together returns what holds when all of guards stand before a handler.
