@@ -80,19 +80,13 @@ func WithID(parts ...codec.Source) Option {
 // since the epoch, as a number or in a string. Without a verifier it stops late messages, but not someone who forges one.
 // With one, the token's dates bind as well, and stand in for a date that is missing.
 func WithDate(source codec.Source) Option {
-	return func(c *config) error {
-		defer func() { c.freshness.Date = source }()
-		return checkSources("WithDate", c.freshness.Date != codec.Source{}, source)
-	}
+	return func(c *config) error { return setSource("WithDate", &c.freshness.Date, source) }
 }
 
 // WithTypeFrom reads a message's type from a source, and not from the metadata entry "name". A function can give a type to
 // what has none, such as a tombstone, for [WithType] to accept or [IgnoreUnknownTypes] to ignore.
 func WithTypeFrom(source codec.Source) Option {
-	return func(c *config) error {
-		defer func() { c.typing.From = source }()
-		return checkSources("WithTypeFrom", c.typing.From != codec.Source{}, source)
-	}
+	return func(c *config) error { return setSource("WithTypeFrom", &c.typing.From, source) }
 }
 
 // CompareByValue takes a message for a duplicate if its ID is known and its payload has the same value, however that was
@@ -126,6 +120,12 @@ func WithTypeMetadata(key string) Option {
 // WithTypeField is [WithTypeFrom] with a [codec.Field].
 func WithTypeField(pointer string) Option {
 	return func(c *config) error { return c.replace("WithTypeField", &c.typing.Field, pointer, codec.Field) }
+}
+
+func setSource(option string, target *codec.Source, source codec.Source) error {
+	given := *target != codec.Source{}
+	*target = source
+	return checkSources(option, given, source)
 }
 
 func checkSources(option string, given bool, sources ...codec.Source) error {

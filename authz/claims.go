@@ -22,7 +22,7 @@ const (
 	tokenType      = "millguard+jwt"
 	reservedPrefix = "mg_"
 	// maxSeconds is the end of the year 9999. A time in milliseconds is beyond it.
-	maxSeconds = 253402300799
+	maxSeconds = wire.LastSecond
 	// maxSeq is the largest integer that every JSON reader keeps exact.
 	maxSeq    = 1<<53 - 1
 	maxActors = 64

@@ -15,7 +15,6 @@ import (
 	"github.com/millguard/millguard/internal/defaults"
 	"github.com/millguard/millguard/internal/engine"
 	"github.com/millguard/millguard/internal/lease"
-	"github.com/millguard/millguard/internal/locate"
 	"github.com/millguard/millguard/internal/order"
 	"github.com/millguard/millguard/ordering"
 	"github.com/millguard/millguard/ratelimit"
@@ -66,15 +65,15 @@ func NewDeduplicator(cfg DeduplicatorConfig) (*Deduplicator, error) {
 		faults = append(faults, fmt.Errorf("the Lease must be at least %s, and is %s", engine.ShortestLease, cfg.Lease))
 	}
 	x := &engine.Claims{Name: cfg.Name, Store: store, Lease: cfg.Lease, Retention: cfg.Retention, SourcesSigned: len(cfg.ID) > 0, ByValue: cfg.ByValue}
-	for _, source := range cfg.ID {
-		spec, err := sourceOr("ID", source, "IDField", cfg.IDField)
-		if spec == nil && err == nil {
-			_, err = locate.Of(source)
+	setting, parts := "ID", cfg.ID
+	if cfg.IDField != "" {
+		setting, parts = "IDField", []codec.Source{codec.Field(cfg.IDField)}
+		if len(cfg.ID) > 0 {
+			faults = append(faults, errors.New("ID cannot go with IDField"))
 		}
-		x.ID, faults = append(x.ID, spec), append(faults, err)
 	}
-	if cfg.IDField != "" && len(cfg.ID) == 0 {
-		spec, err := sourceOr("ID", codec.Source{}, "IDField", cfg.IDField)
+	for _, part := range parts {
+		spec, err := specOf(setting, part)
 		x.ID, faults = append(x.ID, spec), append(faults, err)
 	}
 	if cfg.Order != nil {

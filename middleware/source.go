@@ -13,10 +13,15 @@ func sourceOr(name string, source codec.Source, pointerName, pointer string) (*l
 	case set && pointer != "":
 		return nil, fmt.Errorf("%s cannot go with %s", name, pointerName)
 	case pointer != "":
-		name, source = pointerName, codec.Field(pointer)
-	case !set:
-		return nil, nil
+		return specOf(pointerName, codec.Field(pointer))
+	case set:
+		return specOf(name, source)
 	}
+	return nil, nil
+}
+
+// specOf returns what the setting of that name says.
+func specOf(name string, source codec.Source) (*locate.Spec, error) {
 	spec, err := locate.Of(source)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)

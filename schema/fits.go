@@ -16,14 +16,17 @@ func Fits[T any](s *Schema) error {
 	if s == nil || s.graph == nil {
 		return errors.New("schema: it was not made by Compile or CompileFS")
 	}
-	if f := (misfits{}).of(s.graph.root, targetOf(reflect.TypeFor[T]()), s.graph.program, true); f != nil {
+	if f := (misfits{s.graph.program, map[misfitKey]*fault{}}).of(s.graph.root, targetOf(reflect.TypeFor[T]()), true); f != nil {
 		return fmt.Errorf("schema: a %s does not fit: %w", reflect.TypeFor[T](), f)
 	}
 	return nil
 }
 
 // misfits remembers what was found of each subschema and Go type. A pair that is being looked at fits.
-type misfits map[misfitKey]*fault
+type misfits struct {
+	program []op
+	known   map[misfitKey]*fault
+}
 
 type misfitKey struct {
 	n  *node
@@ -63,14 +66,14 @@ func (o *op) listedKinds() kindSet {
 }
 
 // of looks at n and all that applies with it. whole says that n is the root, of which a struct must have some member.
-func (known misfits) of(n *node, to *target, program []op, whole bool) *fault {
+func (m misfits) of(n *node, to *target, whole bool) *fault {
 	key := misfitKey{n, to}
-	if f, seen := known[key]; seen || to.custom || to.typ.Kind() == reflect.Interface {
+	if f, seen := m.known[key]; seen || to.custom || to.typ.Kind() == reflect.Interface {
 		return clone(f)
 	}
-	known[key] = nil
-	known[key] = known.look(n, to, program, whole)
-	return clone(known[key])
+	m.known[key] = nil
+	m.known[key] = m.look(n, to, whole)
+	return clone(m.known[key])
 }
 
 func clone(f *fault) *fault {
@@ -80,22 +83,22 @@ func clone(f *fault) *fault {
 	return new(*f)
 }
 
-func (known misfits) look(n *node, to *target, program []op, whole bool) *fault {
+func (m misfits) look(n *node, to *target, whole bool) *fault {
 	declared := map[string]bool{}
 	for _, other := range inPlace([]*node{n}) {
 		maps.Copy(declared, other.declared)
 	}
 	for _, part := range conjuncts(n) {
-		if allowed := program[part.index].listedKinds() &^ kindNull; allowed != 0 && allowed&kindsOf(to.typ) == 0 {
+		if allowed := m.program[part.index].listedKinds() &^ kindNull; allowed != 0 && allowed&kindsOf(to.typ) == 0 {
 			return &fault{rule: "the schema allows no value that fits a Go " + to.typ.Kind().String()}
 		}
-		if f := known.inside(part, to, program); f != nil {
+		if f := m.inside(part, to); f != nil {
 			return f
 		}
 		for _, keyword := range []string{"anyOf", "oneOf"} {
-			branches := slices.DeleteFunc(part.subschemas(keyword), func(b *node) bool { return program[b.index].listedKinds() == kindNull })
-			if len(branches) > 0 && !slices.ContainsFunc(branches, func(b *node) bool { return known.of(b, to, program, false) == nil }) {
-				return known.of(branches[0], to, program, false)
+			branches := slices.DeleteFunc(part.subschemas(keyword), func(b *node) bool { return m.program[b.index].listedKinds() == kindNull })
+			if len(branches) > 0 && !slices.ContainsFunc(branches, func(b *node) bool { return m.of(b, to, false) == nil }) {
+				return m.of(branches[0], to, false)
 			}
 		}
 	}
@@ -116,7 +119,7 @@ func (known misfits) look(n *node, to *target, program []op, whole bool) *fault 
 }
 
 // inside looks at the members and the items of n.
-func (known misfits) inside(n *node, to *target, program []op) *fault {
+func (m misfits) inside(n *node, to *target) *fault {
 	for _, e := range n.edges {
 		field, has := to.fields[e.name]
 		typ, step := field.typ, e.name
@@ -129,7 +132,7 @@ func (known misfits) inside(n *node, to *target, program []op) *fault {
 		default:
 			continue
 		}
-		if f := known.of(e.to, targetOf(typ), program, false); f != nil {
+		if f := m.of(e.to, targetOf(typ), false); f != nil {
 			return f.inMember(step)
 		}
 	}

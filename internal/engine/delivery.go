@@ -67,8 +67,8 @@ type Delivery struct {
 	// looked is the claim's record, if it has been read without being claimed, and claim is set once it has been asked for.
 	looked *backend.Record
 	claim  *claim
+	layout *payload.Layout
 	// readings are of the message as it arrived, and as it was signed.
-	layout   *payload.Layout
 	readings struct {
 		sync.Mutex
 		arrived, signed *payload.Reading

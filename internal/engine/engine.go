@@ -62,7 +62,7 @@ type Config struct {
 	NonBlocking              bool
 	Inbox                    *Inbox
 	Breaker                  *Breaker
-	// Layout is nil for plain JSON, and Coded says that subjects must be read through it.
+	// Layout is nil in a chain that is put together by hand, which reads JSON, and Coded says that subjects must be read through it.
 	Layout *payload.Layout
 	Coded  bool
 	// KeepsGroups makes a transport's FIFO group the key of its messages.

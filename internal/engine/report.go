@@ -72,9 +72,9 @@ func (d *Delivery) log(ctx context.Context, event verdict.Event) {
 	add(event.Letter != "", slog.String("letter", event.Letter))
 	add(event.Dropped, slog.Bool("dropped", true))
 	// The router's own lines have the UUID under this name.
-	uuid, correlation := letter.Clip(d.Original.UUID), letter.Clip(d.correlationID())
+	uuid, correlation := letter.Clip(d.Original.UUID), letter.Clip(wire.Entry(d.Original.Metadata, wire.CorrelationKey))
 	add(uuid != event.ID, slog.String("message_uuid", uuid))
-	add(correlation != "", slog.String(correlationKey, correlation))
+	add(correlation != "", slog.String(wire.CorrelationKey, correlation))
 	if d.Token != nil {
 		add(true, slog.String("key_id", letter.Clip(d.Token.KeyID())))
 	}
@@ -90,13 +90,6 @@ func (d *Delivery) log(ctx context.Context, event verdict.Event) {
 		add(true, slog.Bool("observed", true))
 	}
 	e.Logger.LogAttrs(ctx, level, text+string(event.Outcome), attrs...)
-}
-
-const correlationKey = "correlation_id"
-
-func (d *Delivery) correlationID() string {
-	name, _ := wire.Find(d.Original.Metadata, correlationKey)
-	return d.Original.Metadata[name]
 }
 
 func levelOf(event verdict.Event) slog.Level {

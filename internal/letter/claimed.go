@@ -68,8 +68,7 @@ func (m Message) Claimed() Claimed {
 }
 
 func (c Claimed) issuedAt() time.Time {
-	const lastSecond = 253402300799
-	if c.IssuedAt < 1 || c.IssuedAt > lastSecond {
+	if c.IssuedAt < 1 || c.IssuedAt > wire.LastSecond {
 		return time.Time{}
 	}
 	return time.Unix(int64(c.IssuedAt), 0).UTC()

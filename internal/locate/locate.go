@@ -10,6 +10,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/millguard/millguard/internal/jsonfield"
+	"github.com/millguard/millguard/internal/wire"
 )
 
 // Spec has one of Field, Key and Func, or else Err.
@@ -65,13 +66,12 @@ func ParseTime(text string) (time.Time, bool) {
 // ParseDate is ParseTime, or a number of seconds, milliseconds, microseconds or nanoseconds since the epoch. It takes the
 // first of those units that gives a year before 10000, which is the right one for any date since 1979.
 func ParseDate(text string) (time.Time, bool) {
-	const lastSecond = 253402300799
 	n, err := strconv.ParseFloat(text, 64)
 	if err != nil {
 		return ParseTime(text)
 	}
 	for _, perSecond := range []float64{1, 1e3, 1e6, 1e9} {
-		if n >= 0 && n <= lastSecond*perSecond {
+		if n >= 0 && n <= wire.LastSecond*perSecond {
 			return time.UnixMilli(int64(n * 1000 / perSecond)), true
 		}
 	}

@@ -49,3 +49,6 @@ func (d Dates) Late(seen time.Time, window, skew time.Duration) error {
 	}
 	return nil
 }
+
+// LastSecond is the end of the year 9999, in seconds since the epoch. No date is later.
+const LastSecond = 253402300799

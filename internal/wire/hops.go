@@ -50,11 +50,14 @@ func Find(metadata map[string]string, name string) (arrived string, found bool) 
 	return arrived, found
 }
 
-// Token returns a message's token, under whatever name it arrived, or "".
-func Token(metadata map[string]string) string {
-	name, _ := Find(metadata, TokenKey)
-	return metadata[name]
+// Entry returns an entry's value, under whatever name it arrived, or "".
+func Entry(metadata map[string]string, name string) string {
+	arrived, _ := Find(metadata, name)
+	return metadata[arrived]
 }
+
+// Token returns the Entry that is a message's token.
+func Token(metadata map[string]string) string { return Entry(metadata, TokenKey) }
 
 // historyKeys are written by Watermill and RabbitMQ, to tell what has happened to one message.
 var historyKeys = []string{

@@ -24,9 +24,12 @@ const (
 // entries, which every hop may rewrite.
 func UnsignedKeys() []string {
 	return []string{
-		"correlation_id",
+		CorrelationKey,
 		"traceparent", "tracestate",
 		"b3", "x-b3-traceid", "x-b3-spanid", "x-b3-parentspanid", "x-b3-sampled", "x-b3-flags",
 		"uber-trace-id", "X-Amzn-Trace-Id", "AWSTraceHeader",
 	}
 }
+
+// CorrelationKey is the metadata entry of Watermill's correlation ID.
+const CorrelationKey = "correlation_id"
