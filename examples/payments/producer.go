@@ -23,8 +23,8 @@ type namedMessage struct {
 func orders(topic string, key *authz.SigningKey) ([]namedMessage, error) {
 	attackersKey, err := authz.GenerateKey(authz.EdDSA)
 	faults := []error{err}
-	sign := func(key *authz.SigningKey, user string, age time.Duration, payload []byte) *message.Message {
-		msg := message.NewMessageWithContext(authz.OnBehalfOf(context.Background(), user), watermill.NewUUID(), payload)
+	signAs := func(id string, key *authz.SigningKey, user string, age time.Duration, payload []byte) *message.Message {
+		msg := message.NewMessageWithContext(authz.OnBehalfOf(context.Background(), user), id, payload)
 		signer, err := authz.NewSigner("checkout", key, authz.WithScopes("orders:charge"),
 			authz.WithClock(func() time.Time { return time.Now().Add(-age) }))
 		if err == nil {
@@ -35,6 +35,9 @@ func orders(topic string, key *authz.SigningKey) ([]namedMessage, error) {
 		}
 		faults = append(faults, err)
 		return msg
+	}
+	sign := func(key *authz.SigningKey, user string, age time.Duration, payload []byte) *message.Message {
+		return signAs(watermill.NewUUID(), key, user, age, payload)
 	}
 	encode := func(o order) []byte {
 		payload, err := json.Marshal(o)
@@ -49,7 +52,8 @@ func orders(topic string, key *authz.SigningKey) ([]namedMessage, error) {
 	return []namedMessage{
 		{"failing order", sign(key, "cyd", 0, encode(order{"cyd", 2500, note}))},
 		{"good order", good},
-		{"its duplicate", good.Copy()},
+		// With the same token it could merge with the good order in the inbox, and have no outcome of its own to show.
+		{"its duplicate", signAs(good.UUID, key, "ann", time.Second, payload)},
 		{"forged", sign(attackersKey, "ann", 0, payload)},
 		{"tampered", tampered},
 		{"stale", sign(key, "ann", 3*time.Hour, payload)},
