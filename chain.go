@@ -3,11 +3,13 @@ package millguard
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/millguard/millguard/authz"
 	"github.com/millguard/millguard/internal/engine"
 	"github.com/millguard/millguard/internal/letter"
 	"github.com/millguard/millguard/middleware"
@@ -42,6 +44,13 @@ func (c *config) stages() ([]message.HandlerMiddleware, error) {
 	c.settle.Concurrency, c.settle.MaxInFlight, c.settle.KeepsGroups = c.concurrency, c.inFlight(), c.keepsGroups()
 	if c.dated() {
 		c.settle.Skew = max(c.skew(), time.Second)
+	}
+
+	if len(c.amenders) > 0 {
+		var err error
+		if c.settle.Amenders, err = authz.NewVerifier(letter.AmendAudience(c.settle.Name), c.amenders...); err != nil {
+			return nil, fmt.Errorf("WithAmender: %w", errors.Unwrap(err))
+		}
 	}
 
 	checks, err := c.checksOf(kind{})

@@ -21,6 +21,7 @@ import (
 	"github.com/millguard/millguard/internal/wire"
 	"github.com/millguard/millguard/middleware"
 	"github.com/millguard/millguard/schema"
+	"github.com/millguard/millguard/verdict"
 )
 
 // kind is what a guard asks of every message, or of those of one type.
@@ -63,6 +64,7 @@ type config struct {
 
 	replayUnchecked bool
 	alarm           deadletter.AlarmConfig
+	amenders        []authz.VerifierOption
 
 	store        Store
 	concurrency  int
@@ -156,6 +158,9 @@ func (c *config) validate() error {
 	refuse((!stored || discard) && (c.settle.LetterRetention != 0 || c.settle.UntrustedLetters != 0 || c.alarm.Notify != nil || checked || c.replayUnchecked),
 		"WithLetterRetention, WithUntrustedQuota, WithAlarm and the replay options need a store that keeps dead letters")
 	refuse((!stored || discard) && c.settle.LetterBudget != 0, "WithLetterBudget needs a store that keeps dead letters")
+	refuse((!stored || discard || !c.signed()) && c.settle.BlockedLetters != 0, "WithBlockedQuota needs WithVerifier, and a store that keeps dead letters")
+	refuse(len(c.amenders) > 0 && (!stored || discard || !c.verified() || c.observes(verdict.CheckDeduplication)),
+		"WithAmender needs WithVerifier and a store that keeps dead letters, with the token and de-duplication enforced")
 	refuse(!stored && (c.settle.Keys != nil || c.some(func(k kind) bool { return len(k.subjectFields) > 0 })),
 		"WithEncryption and WithSubjectFields need WithStore")
 	refuse(c.replayCheck != nil && c.replayUnchecked, "WithReplayCheck cannot go with InsecureReplayUnchecked")

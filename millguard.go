@@ -84,7 +84,7 @@ func New(name string, opts ...Option) (*Guard, error) {
 		g.engine, err = engine.New(cfg.settle)
 	}
 	if err == nil && cfg.settle.Store != nil {
-		g.announcer, err = cfg.newAnnouncer(g.engine.Poller)
+		g.announcer, err = cfg.newAnnouncer(g.engine)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("millguard: guard %q: %w", name, err)

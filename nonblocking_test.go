@@ -232,7 +232,7 @@ func TestAMessageUnderANewKeyRunsOnceTheKeyIsKnown(t *testing.T) {
 }
 
 func TestBeingStoredWaivesNeitherTheKeysTrustNorThePolicy(t *testing.T) {
-	for _, want := range []verdict.Reason{verdict.UnknownKey, verdict.Forbidden} {
+	for _, want := range []verdict.Reason{verdict.RevokedKey, verdict.Forbidden} {
 		eachFlow(t, func(t *testing.T, r *rig.Rig, flow millguard.Option) {
 			var denied atomic.Bool
 			server, q, h := fetchedKeys(r), rig.NewQueue(), &rig.Handler{Do: func(int, *message.Message) error { return verdict.Later(40*time.Minute, nil) }}
@@ -244,7 +244,7 @@ func TestBeingStoredWaivesNeitherTheKeysTrustNorThePolicy(t *testing.T) {
 			}))
 			q.Send(r.Order("a"))
 			settle(time.Second)
-			if denied.Store(want == verdict.Forbidden); want == verdict.UnknownKey {
+			if denied.Store(want == verdict.Forbidden); want == verdict.RevokedKey {
 				server.keys.Store(rig.New(t, nil).Key.Public())
 			}
 			settle(2 * time.Hour)

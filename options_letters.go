@@ -7,7 +7,9 @@ import (
 	"reflect"
 	"time"
 
+	"github.com/millguard/millguard/authz"
 	"github.com/millguard/millguard/deadletter"
+	"github.com/millguard/millguard/internal/engine"
 	"github.com/millguard/millguard/internal/jsonfield"
 	"github.com/millguard/millguard/internal/payload"
 )
@@ -45,6 +47,25 @@ func InsecureReplayUnchecked() Option {
 		c.replayUnchecked = true
 		return nil
 	}
+}
+
+// WithAmender lets whoever holds one of keys correct the payload of this guard's dead letters, under that name: see
+// [deadletter.Client.Amend]. Give it once for each person or console. An amender sends no message of their own, but can make
+// a verified letter say anything that the schema and the policies allow its originator. [AmenderFrom] tells a policy who.
+func WithAmender(name string, keys authz.KeySource) Option {
+	return func(c *config) error {
+		c.amenders = append(c.amenders, authz.Trust(name, keys))
+		return nil
+	}
+}
+
+// AmenderFrom returns the name, as given to [WithAmender], of whoever corrected the payload that a handler or a policy has
+// been given. It is "" for a payload that is the producer's own.
+func AmenderFrom(ctx context.Context) string {
+	if d := engine.From(ctx); d != nil {
+		return d.Amender()
+	}
+	return ""
 }
 
 // WithSubjectFields names the payload fields that identify a person, as JSON Pointers such as "/customer/email" or

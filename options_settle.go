@@ -74,7 +74,18 @@ func WithUntrustedQuota(letters int, bytes int64) Option {
 	}
 }
 
-// WithLetterBudget bounds the bytes that the store spends on the letters that are not under [WithUntrustedQuota]. They
+// WithBlockedQuota bounds the dead letters of messages whose key is blocked or revoked. Their signatures are right, but a
+// thief can send them too, so past it they are counted and dropped. The default is 100,000 letters and 512 MiB.
+func WithBlockedQuota(letters int, bytes int64) Option {
+	return func(c *config) error {
+		return errors.Join(
+			positive("WithBlockedQuota's letters", &c.settle.BlockedLetters, letters),
+			positive("WithBlockedQuota's bytes", &c.settle.BlockedBytes, bytes),
+		)
+	}
+}
+
+// WithLetterBudget bounds the bytes that the store spends on the letters that are under neither of those quotas. They
 // are never dropped: once the budget is spent, a message that would be rejected waits unacked, and the alarm fires, until
 // letters are drained, discarded or expire. The default is no budget. With or without one, the same happens to a guard
 // with over 4 MiB of such letters while Redis is past three quarters of its maxmemory.

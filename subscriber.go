@@ -87,6 +87,7 @@ func (s *subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 		stop()
 		f.giveBack()
 		f.sub.Drain(s.guard.drain)
+		s.guard.announcer.leave()
 		finish()
 		// A transport that is being closed may still need its context, to commit what was acked.
 		if s.closing.Err() == nil {

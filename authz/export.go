@@ -5,6 +5,7 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/MicahParks/jwkset"
 	"github.com/go-json-experiment/json"
@@ -15,19 +16,19 @@ import (
 // JWKS returns the public keys as a JWK Set, each with its kid, alg and use. A set that holds an HMAC secret has no
 // public form, and gives an error.
 func (s *KeySet) JWKS() ([]byte, error) {
-	encoded, err := encodeJWKS(s.current())
+	encoded, err := encodeJWKS(s.current(), nil)
 	if err != nil {
 		return nil, fmt.Errorf("authz: JWKS: %w", err)
 	}
 	return encoded, nil
 }
 
-func encodeJWKS(keys []*key) ([]byte, error) {
+func encodeJWKS(keys, revoked []*key) ([]byte, error) {
 	if len(keys) == 0 {
 		return nil, errors.New("there are no keys")
 	}
-	var set jwkset.JWKSMarshal
-	for _, k := range keys {
+	var all []jwkset.JWKMarshal
+	for _, k := range slices.Concat(keys, revoked) {
 		if k.isSecret() {
 			return nil, errors.New("an HMAC secret has no public part: whoever has it can sign")
 		}
@@ -35,9 +36,12 @@ func encodeJWKS(keys []*key) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		set.Keys = append(set.Keys, jwk)
+		all = append(all, jwk)
 	}
-	return indented(set)
+	return indented(struct {
+		Keys    []jwkset.JWKMarshal `json:"keys"`
+		Revoked []jwkset.JWKMarshal `json:"mg_revoked,omitempty"`
+	}{all[:len(keys)], all[len(keys):]})
 }
 
 // toJWK states material, which is k's public key, private key or secret.

@@ -89,9 +89,10 @@ func publicSet(sources []KeySource) ([]byte, error) {
 				return nil, errors.New("two different keys have the same kid")
 			}
 		}
+		all.revoked = append(all.revoked, source.last().revoked...)
 	}
 	if len(all.keys) > maxKeys {
 		return nil, fmt.Errorf("there are %d keys, and consumers accept %d", len(all.keys), maxKeys)
 	}
-	return encodeJWKS(all.keys)
+	return encodeJWKS(all.keys, slices.DeleteFunc(all.revoked, (*key).isSecret))
 }

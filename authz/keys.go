@@ -57,6 +57,8 @@ type KeySource interface {
 	find(ctx context.Context, id string, issued time.Time, skew time.Duration) (*key, error)
 	// current returns the keys that are known now.
 	current() []*key
+	// last returns the set that those are from, or nil.
+	last() *KeySet
 }
 
 // isMissing reports whether source is nil, or does not come from a constructor.
@@ -74,6 +76,8 @@ type KeySet struct {
 	byID map[string]*key
 	// skipped is empty unless a live source read the set.
 	skipped []skippedKey
+	// revoked are the keys that it lists as such, and dropped those that its live source has had before.
+	revoked, dropped []*key
 }
 
 // ParseKeys reads public keys or HMAC secrets from PEM (public keys and certificates, any number), a JWK or a JWKS.
@@ -95,7 +99,7 @@ func parseKeys(data []byte) (*KeySet, error) {
 	if err != nil {
 		return nil, err
 	}
-	set := &KeySet{byID: make(map[string]*key, len(entries))}
+	set := &KeySet{byID: make(map[string]*key, len(entries)), revoked: revokedIn(data)}
 	for _, entry := range entries {
 		k, err := entry.verifyingKey()
 		if err != nil {
@@ -148,6 +152,8 @@ func (s *KeySet) IDs() []string {
 func (s *KeySet) find(_ context.Context, id string, _ time.Time, _ time.Duration) (*key, error) {
 	return s.byID[id], nil
 }
+
+func (s *KeySet) last() *KeySet { return s }
 
 func (s *KeySet) current() []*key {
 	if s == nil {

@@ -22,7 +22,8 @@ const (
 // LiveKeys is a [KeySource] that keeps reading an issuer's keys, from a URL ([FetchKeys]) or a file ([WatchKeys]). It
 // is safe for concurrent use, and several verifiers may share it.
 //
-// Every reading replaces the keys as a whole, so a key that was removed is revoked by the next one. A key that
+// Every reading replaces the keys as a whole, so a key that was removed is revoked by the next one, and its
+// tokens are revoked_key. A key that
 // [ParseKeys] would refuse is left out with a warning, and the rest take effect. A reading that fails, or finds an
 // empty or broken set, is logged and changes nothing: the last good keys work until they are 24 hours old. After that,
 // after a JWKS whose keys are all unusable, and once the source is closed, tokens get a *[verdict.Deferral].
@@ -183,6 +184,9 @@ var arrivals atomic.Uint64
 func (l *LiveKeys) update() error {
 	last, before, added := l.state.Load(), l.current(), 0
 	set, err := l.read(l.life, before)
+	if set != nil && last != nil {
+		set.succeed(last.keys)
+	}
 	for _, k := range set.current() {
 		if i := slices.IndexFunc(before, k.sameAs); i >= 0 {
 			k.arrival = before[i].arrival
@@ -234,9 +238,11 @@ func (l *LiveKeys) usable(now time.Time) *reading {
 	return nil
 }
 
-func (l *LiveKeys) current() []*key {
+func (l *LiveKeys) current() []*key { return l.last().current() }
+
+func (l *LiveKeys) last() *KeySet {
 	if last := l.state.Load(); last != nil {
-		return last.keys.keys
+		return last.keys
 	}
 	return nil
 }

@@ -64,7 +64,7 @@ func TestWatchedFileIsFollowedThroughASwappedLink(t *testing.T) {
 		mount("2", next)
 		pass(5 * time.Second)
 		expect(t, verifier, "checkout", next, "")
-		expect(t, verifier, "checkout", edKey, verdict.UnknownKey)
+		expect(t, verifier, "checkout", edKey, verdict.RevokedKey)
 	})
 }
 

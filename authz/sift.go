@@ -22,7 +22,8 @@ func siftKeys(data []byte, before []*key, published bool) (*KeySet, error) {
 	if err != nil {
 		return nil, err
 	}
-	set := &KeySet{byID: make(map[string]*key, len(entries))}
+	set := &KeySet{byID: make(map[string]*key, len(entries)), revoked: revokedIn(data)}
+	set.revoked = slices.DeleteFunc(set.revoked, func(k *key) bool { return published && k.isSecret() })
 	keys, faults := make([]*key, len(entries)), make([]error, len(entries))
 	var exposed []*key
 	for i, entry := range entries {

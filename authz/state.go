@@ -22,6 +22,15 @@ func (v *Verifier) KeyStates() map[string]KeyState {
 	return states
 }
 
+// KeyIDs returns the IDs of every trusted issuer's keys, as they were last read.
+func (v *Verifier) KeyIDs() map[string][]string {
+	ids := make(map[string][]string, len(v.issuers))
+	for name, issuer := range v.issuers {
+		ids[name] = issuer.keys.last().IDs()
+	}
+	return ids
+}
+
 func (l *LiveKeys) keyState() KeyState {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -18,6 +18,8 @@ import (
 // Token is what a trusted issuer signed about a message. Only a [Verifier] makes one. It is immutable.
 type Token struct {
 	id, keyID string
+	key       *key
+	keys      KeySource
 	who       Originator
 	dates     wire.Dates
 	meta      map[string]string
@@ -31,6 +33,20 @@ func (t *Token) ID() string { return t.id }
 
 // KeyID returns the ID of the key that signed it (kid).
 func (t *Token) KeyID() string { return t.keyID }
+
+// KeyIDs returns [Token.KeyID], and then any other ID under which the issuer lists the same key.
+func (t *Token) KeyIDs() []string {
+	ids := []string{t.keyID}
+	if t.keys == nil {
+		return ids
+	}
+	for _, k := range t.keys.current() {
+		if k.id != t.keyID && k.sameAs(t.key) {
+			ids = append(ids, k.id)
+		}
+	}
+	return ids
+}
 
 // Originator returns who caused the message.
 func (t *Token) Originator() Originator { return t.who }

@@ -15,6 +15,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/millguard/millguard/internal/bounds"
+	"github.com/millguard/millguard/internal/ctxkey"
 	"github.com/millguard/millguard/internal/sigmemo"
 	"github.com/millguard/millguard/internal/wire"
 	"github.com/millguard/millguard/verdict"
@@ -207,7 +208,7 @@ func (v *Verifier) Authenticate(ctx context.Context, msg *message.Message) (*Tok
 	if !known {
 		return nil, reject(verdict.UnknownKey, "the token's issuer is not trusted")
 	}
-	k, err := issuer.keys.find(ctx, parsed.keyID, c.dates.Issued, v.skew)
+	k, revoked, err := findKey(ctx, issuer.keys, parsed.keyID, c.dates.Issued, v.skew)
 	switch {
 	case err != nil:
 		return nil, err
@@ -232,8 +233,11 @@ func (v *Verifier) Authenticate(ctx context.Context, msg *message.Message) (*Tok
 			return nil, reject(verdict.Tampered, fmt.Sprintf("the metadata entry %.64q is not as it was signed", name))
 		}
 	}
+	if revoked && ctx.Value(ctxkey.Revoked{}) == nil {
+		return nil, reject(verdict.RevokedKey, "the token's key has been revoked")
+	}
 	return &Token{
-		id: c.id, keyID: parsed.keyID, dates: c.dates, meta: c.meta, order: c.order,
+		id: c.id, keyID: parsed.keyID, key: k, keys: issuer.keys, dates: c.dates, meta: c.meta, order: c.order,
 		unrestricted: len(issuer.grants) == 0,
 		who: Originator{
 			issuer: c.issuer, subject: c.subject, actors: c.actors, own: c.own,

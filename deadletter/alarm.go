@@ -171,7 +171,7 @@ func (w *watcher) log(ctx context.Context, alarm Alarm) {
 		}
 		w.Logger.Log(ctx, level, text, "guard", alarm.Guard, "letters", alarm.Letters,
 			"overdue", alarm.Overdue, "dropped", alarm.Dropped, "expired", alarm.Expired, slog.Group("percent_full",
-				"untrusted", int(100*q.Untrusted.Fullness()), "trusted", int(100*q.Trusted.Fullness()),
+				"untrusted", int(100*q.Untrusted.Fullness()), "blocked", int(100*q.Blocked.Fullness()), "trusted", int(100*q.Trusted.Fullness()),
 				"held", int(100*q.Held.Fullness()), "inbox", int(100*q.Inbox.Fullness()), "store", int(100*q.Store.Fullness())))
 	case !alarm.Firing():
 		w.Logger.InfoContext(ctx, "millguard: the dead-letter alarm is over", "guard", alarm.Guard)

@@ -4,7 +4,9 @@
 // [Client] counts and lists those letters, raises an alarm over them, replays them through their guard, discards them,
 // erases a person from them, and moves them in and out. Whatever changes a letter or shows its content goes into a
 // history. The same goes for the retention, erasure and encryption of the messages that a guard holds for their turn or
-// their rate, and a client shows and skips the gaps that they wait for. `millguard dlq` does the same from a shell.
+// their rate, and a client shows and skips the gaps that they wait for. It also traces a message by
+// its ID, shows a guard's workers, amends a letter, pauses a guard and blocks a key. The millguard command does the same from
+// a shell, and package console from a browser.
 package deadletter
 
 import (
@@ -12,8 +14,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"os"
-	"os/user"
 	"slices"
 	"strings"
 
@@ -89,12 +89,7 @@ func (c *Client) whoami() string {
 	if c.actor != "" {
 		return c.actor
 	}
-	name := fmt.Sprint("uid ", os.Getuid())
-	if me, err := user.Current(); err == nil {
-		name = me.Username
-	}
-	host, _ := os.Hostname() // The name alone will do.
-	return name + "@" + host
+	return letter.LocalActor()
 }
 
 // note returns what goes into the history for an action.
@@ -106,6 +101,8 @@ type note struct {
 	Key     string `json:"key,omitzero"`
 	From    int64  `json:"from,omitzero"`
 	Through int64  `json:"through,omitzero"`
+	Issuer  string `json:"issuer,omitzero"`
+	KeyID   string `json:"key_id,omitzero"`
 }
 
 // maxWhy bounds an operator's reason, in bytes.

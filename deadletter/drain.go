@@ -66,14 +66,19 @@ const (
 // but the freshness window. The drain stops at too many failures, at a guard that is paused or whose breaker is open, or
 // at a letter that no consumer takes; it then withdraws what has not been taken and waits for the rest. If ctx ends it
 // withdraws likewise, and does not wait. It is safe to run again, or beside another drain.
-// The report is good even with an error.
+// [Client.Drains] shows it to other processes, and [Client.StopDrain] stops it. The report is good even with an error.
 func (c *Client) Drain(ctx context.Context, cfg DrainConfig) (DrainReport, error) {
-	d := &drain{Client: c, running: map[string]time.Time{}, report: DrainReport{Reference: newReference(), Fates: map[Fate]int{}}}
-	if err := errors.Join(cfg.setDefaults(), needWhy(cfg.Why)); err != nil {
+	err := errors.Join(cfg.setDefaults(), needWhy(cfg.Why))
+	d := c.newDrain(cfg)
+	if err == nil {
+		err = d.announce(ctx)
+	}
+	if err != nil {
 		return d.report, ours(err)
 	}
-	d.cfg = cfg
-	err := c.eachGuard(ctx, cfg.Filter.Guard, func(guard string) error { return d.drainGuard(ctx, guard) })
+	defer d.signOff(ctx)
+	d.entry = c.note(letter.Note{Action: string(Released), Why: cfg.Why, Reference: d.report.Reference})
+	err = c.eachGuard(ctx, cfg.Filter.Guard, func(guard string) error { return d.drainGuard(ctx, guard) })
 	if err == nil {
 		err = d.drainLanes(ctx)
 	}
@@ -84,10 +89,17 @@ func (c *Client) Drain(ctx context.Context, cfg DrainConfig) (DrainReport, error
 	return d.report, ours(err)
 }
 
+func (c *Client) newDrain(cfg DrainConfig) *drain {
+	return &drain{Client: c, cfg: cfg, running: map[string]time.Time{}, report: DrainReport{Reference: newReference(), Fates: map[Fate]int{}}}
+}
+
 type drain struct {
 	*Client
 	cfg    DrainConfig
 	report DrainReport
+	// entry goes into the history with each release, unless it is nil.
+	entry []byte
+	shown shown
 
 	// batch holds the letters to release next.
 	batch, pending []candidate
@@ -109,7 +121,7 @@ type ending struct {
 }
 
 func (d *drain) drainGuard(ctx context.Context, guard string) error {
-	facts, err := letter.ReadFacts(ctx, d.store, guard)
+	facts, err := d.knowledgeOf(ctx, guard)
 	if err != nil {
 		return err
 	}
@@ -120,7 +132,7 @@ func (d *drain) drainGuard(ctx context.Context, guard string) error {
 	}
 	last := newest(tally)
 	err = d.walk(ctx, backend.Range{Guard: guard}, d.cfg.Filter, func(e entry) error {
-		if e.RejectedAt.After(last) || d.report.Stopped != "" || d.report.Released+len(d.batch) >= d.cfg.Limit {
+		if d.show(ctx); e.RejectedAt.After(last) || d.report.Stopped != "" || d.report.Released+len(d.batch) >= d.cfg.Limit {
 			return errEnough
 		}
 		switch a, err := d.assess(ctx, e, facts, d.cfg); {
@@ -222,6 +234,7 @@ func (d *drain) await(ctx context.Context) error {
 
 // look polls, and withdraws what is not taken as soon as the drain has stopped.
 func (d *drain) look(ctx context.Context) error {
+	d.show(ctx)
 	for _, l := range d.pending {
 		if err := d.checkRunning(ctx, l.guard); err != nil {
 			return err
@@ -263,7 +276,7 @@ func (d *drain) flush(ctx context.Context) error {
 func (d *drain) release(ctx context.Context, batch []candidate) error {
 	release := backend.Release{
 		Guard: batch[0].guard, ID: d.report.Reference, Replays: map[string]int{}, Patience: d.cfg.Patience,
-		Note: d.note(letter.Note{Action: string(Released), Why: d.cfg.Why, Reference: d.report.Reference}),
+		Note: d.entry,
 	}
 	for _, l := range batch {
 		release.Replays[l.id] = l.replays

@@ -27,7 +27,7 @@ type Erasure struct {
 	Guard string
 	// Why goes into the history, with the subject and the text taken out of it.
 	Why string
-	// DryRun counts, and erases nothing.
+	// DryRun counts, and erases nothing. With a Text it tells of contents, so with a Why the history records the search.
 	DryRun bool
 }
 
@@ -132,6 +132,11 @@ func (e *eraser) eraseFrom(ctx context.Context, from *ErasedFrom) error {
 		return err
 	}
 	e.addTopic(facts.Consumer.Topic)
+	if e.DryRun && e.Text != "" && e.Why != "" {
+		if err := e.store.Note(ctx, from.Guard, e.note(letter.Note{Action: string(Searched), Why: e.Why, Reference: e.receipt.Reference}), nil); err != nil {
+			return err
+		}
+	}
 	if err := e.eraseShelves(ctx, from, backend.HeldShelves(from.Guard), heldPasses, &from.Held); err != nil {
 		return err
 	}
@@ -193,7 +198,7 @@ func (e *eraser) search(ctx context.Context, from *ErasedFrom, s *search, erased
 			from.Unreadable++
 			return false, nil
 		}
-		return contains(e.Text, []byte(body.Cause)) || mentions(e.Text, append(body.Outputs, body.Message)), err
+		return contains(e.Text, []byte(body.Cause), body.Amendment.Original) || mentions(e.Text, append(body.Outputs, body.Message)), err
 	})
 }
 

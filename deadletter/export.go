@@ -31,6 +31,9 @@ type exported struct {
 	Cause         string            `json:"cause,omitzero"`
 	// Lane is the digest of its inbox key.
 	Lane string `json:"lane,omitzero"`
+	// Original and AmendmentToken are an amendment's.
+	Original       data   `json:"original_payload,omitzero"`
+	AmendmentToken string `json:"amendment_token,omitzero"`
 }
 
 type exportedMessage struct {
@@ -131,6 +134,7 @@ func (c *Client) exportLine(ctx context.Context, e entry) ([]byte, error) {
 		return nil, err
 	}
 	line := exported{Format: exportFormat, Letter: e.Letter, Message: new(exportMessage(body.Message)), Cause: body.Cause, Lane: e.head.Lane}
+	line.Original, line.AmendmentToken = body.Amendment.Original, body.Amendment.Token
 	if e.head.Imported {
 		line.FirstRejected = &e.head.FirstRejected
 	}

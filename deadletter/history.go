@@ -25,6 +25,11 @@ const (
 	Skipped     Action = "skipped"
 	Paused      Action = "paused"
 	Resumed     Action = "resumed"
+	Amended     Action = "amended"
+	Blocked     Action = "blocked"
+	Unblocked   Action = "unblocked"
+	Searched    Action = "searched"
+	Stopped     Action = "stopped"
 	Expired     Action = "expired"
 )
 
@@ -46,6 +51,9 @@ type Entry struct {
 	Key     string `json:"key,omitzero"`
 	From    int64  `json:"from,omitzero"`
 	Through int64  `json:"through,omitzero"`
+	// Issuer and KeyID are whom a block is of, or who signed an amendment.
+	Issuer string `json:"issuer,omitzero"`
+	KeyID  string `json:"key_id,omitzero"`
 }
 
 // History yields what was done to one guard, or to every guard for "", and to its letters, held messages and gaps, after
@@ -116,7 +124,7 @@ func entryOf(shelf string, stored backend.Entry) (Entry, error) {
 	guard, held := backend.GuardOf(shelf)
 	entry := Entry{
 		At: stored.At.UTC(), Guard: guard, Actor: n.Actor, Action: Action(n.Action), Why: n.Why, Reference: n.Reference,
-		Letters: stored.Letters, Outputs: n.Outputs, Key: n.Key, From: n.From, Through: n.Through,
+		Letters: stored.Letters, Outputs: n.Outputs, Key: n.Key, From: n.From, Through: n.Through, Issuer: n.Issuer, KeyID: n.KeyID,
 	}
 	if held {
 		entry.Letters, entry.Held = nil, stored.Letters

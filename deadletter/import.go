@@ -129,8 +129,9 @@ func (im *importer) takeLine(ctx context.Context, line []byte) error {
 	head := letter.Head{
 		Topic: letter.Clip(e.Topic), Reason: e.Reason, Detail: letter.ClipTo(e.Detail, letter.MaxCause), IssuedAt: e.IssuedAt,
 		Attempts: e.Attempts, Ran: e.MayHaveRun, FirstRejected: *cmp.Or(e.FirstRejected, &e.RejectedAt), Lane: e.Lane,
+		Amender: letter.Clip(e.Amender),
 	}
-	body := letter.Body{Message: e.Message.stored(), Cause: e.Cause}
+	body := letter.Body{Message: e.Message.stored(), Cause: e.Cause, Amendment: letter.Amendment{Original: e.Original, Token: e.AmendmentToken}}
 	for _, output := range e.Unpublished {
 		body.Outputs = append(body.Outputs, output.stored())
 	}
@@ -156,33 +157,37 @@ func (c *Client) newImporter(cfg ImportConfig) *importer {
 
 func (im *importer) full() bool { return im.cfg.Limit > 0 && im.taken >= im.cfg.Limit }
 
-func (im *importer) custody(ctx context.Context, guard string) (*letter.Custody, error) {
-	if custody := im.custodies[guard]; custody != nil {
-		return custody, nil
+func (im *importer) custody(ctx context.Context, guard string) (_ *letter.Custody, err error) {
+	if im.custodies[guard] == nil {
+		im.custodies[guard], err = im.custodyOf(ctx, guard)
 	}
+	return im.custodies[guard], err
+}
+
+// custodyOf returns what stores a letter as its guard would.
+func (c *Client) custodyOf(ctx context.Context, guard string) (*letter.Custody, error) {
 	if err := backend.CheckGuardName(guard); err != nil {
 		return nil, err
 	}
-	facts, err := letter.ReadFacts(ctx, im.store, guard)
+	facts, err := letter.ReadFacts(ctx, c.store, guard)
 	var keys *Keys
 	switch {
 	case err != nil:
 		return nil, err
 	case facts.Rules.Version == 0:
 		return nil, fmt.Errorf("guard %q: %w; start its consumer once, so that the store learns its retention and subject fields", guard, ErrNotFound)
-	case facts.Rules.Encrypted && im.keys == nil:
+	case facts.Rules.Encrypted && c.keys == nil:
 		return nil, fmt.Errorf("guard %s encrypts its letters, and no keys were given", guard)
 	case facts.Rules.Encrypted:
-		keys = im.keys
+		keys = c.keys
 	}
 	custody, err := letter.NewCustody(guard, facts.Rules, keys)
 	if err == nil {
-		custody.Quotas, err = letter.ReadQuotas(ctx, im.store, guard)
+		custody.Quotas, err = letter.ReadQuotas(ctx, c.store, guard)
 	}
 	if err != nil {
 		return nil, err
 	}
-	im.custodies[guard] = custody
 	return custody, nil
 }
 

@@ -1,7 +1,9 @@
 package deadletter
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -24,10 +26,13 @@ type Letter struct {
 	Fingerprint string `json:"fingerprint"`
 	// MessageID is the signed ID, or else whatever the sender put in the UUID, cut to 128 bytes.
 	MessageID string `json:"message_id"`
-	// Verified says that the token's signature was checked. Only then are Issuer and Subject set.
+	// Verified says that the token's signature was checked. Only then are Issuer, Subject and KeyID set.
 	Verified bool   `json:"verified"`
 	Issuer   string `json:"issuer,omitzero"`
 	Subject  string `json:"subject,omitzero"`
+	KeyID    string `json:"key_id,omitzero"`
+	// Amender is set for an amendment that is on its way, or whose handler has failed.
+	Amender string `json:"amender,omitzero"`
 	// IssuedAt is the date that the message gives itself, if any.
 	IssuedAt time.Time `json:"issued_at,omitzero"`
 	Attempts int       `json:"attempts"`
@@ -49,9 +54,10 @@ type Letter struct {
 
 // Content is the part of a letter that may hold personal data and tokens.
 type Content struct {
-	// Message is the message as it arrived.
-	Message *message.Message
-	Outputs []*message.Message
+	// Message is the message as it arrived. An amendment's has the amender's payload, and Original is the producer's.
+	Message  *message.Message
+	Original []byte
+	Outputs  []*message.Message
 	// Cause is the text of the handler's or the policy's error.
 	Cause string
 }
@@ -72,7 +78,9 @@ func (c *Client) Content(ctx context.Context, guard, id, why string) (Content, e
 		return Content{}, ours(err)
 	}
 	detached := context.WithoutCancel(ctx)
-	return Content{Message: body.Message.Restore(detached), Outputs: letter.RestoreAll(detached, body.Outputs), Cause: body.Cause}, nil
+	return Content{
+		Message: body.Message.Restore(detached), Original: body.Amendment.Original, Outputs: letter.RestoreAll(detached, body.Outputs), Cause: body.Cause,
+	}, nil
 }
 
 // unreadable is a letter or stored outputs that cannot be opened, where the store itself is fine.
@@ -117,13 +125,31 @@ func describe(stored backend.Letter) entry {
 		head = letter.Head{Detail: "the letter cannot be read: " + err.Error(), Ran: true}
 	}
 	reason, fingerprint := splitGroup(stored.Group)
-	return entry{head: head, Letter: Letter{
+	e := entry{head: head, Letter: Letter{
 		ID: stored.ID, Guard: stored.Guard, Topic: head.Topic, Reason: reason, Detail: head.Detail, Fingerprint: fingerprint,
 		MessageID: head.MessageID, Verified: head.Issuer != "", Issuer: head.Issuer, Subject: head.Subject,
 		IssuedAt: head.IssuedAt, Attempts: head.Attempts, MayHaveRun: head.Ran, Outputs: head.Outputs,
 		PayloadSize: head.PayloadSize, Trimmed: head.Trimmed, RejectedAt: stored.Stored.UTC(), ExpiresAt: stored.Expires.UTC(),
-		Replays: stored.Replays, Released: stored.Release != "",
+		Replays: stored.Replays, Released: stored.Release != "", Amender: head.Amender,
 	}}
+	if e.Verified {
+		e.KeyID = head.KeyID
+	}
+	return e
+}
+
+// signerOf returns the issuer and the key that a stored message's token names, verified or not. The head of one that the
+// first release stored does not tell, and if its body cannot be opened either the key is "".
+func (c *Client) signerOf(ctx context.Context, e entry) (issuer, keyID string, err error) {
+	if e.head.KeyID != "" || e.Reason == verdict.Unsigned {
+		return cmp.Or(e.Issuer, e.head.ClaimedIssuer), e.head.KeyID, nil
+	}
+	body, _, err := c.open(ctx, e.Guard, e.ID)
+	if errors.As(err, new(unreadable)) {
+		err = nil
+	}
+	issuer, keyID = body.Message.Signer()
+	return cmp.Or(e.Issuer, issuer), keyID, err
 }
 
 func splitGroup(name string) (verdict.Reason, string) {

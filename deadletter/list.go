@@ -24,8 +24,10 @@ type Filter struct {
 	Guard       string
 	Reason      verdict.Reason
 	Fingerprint string
-	// Issuer matches only a verified issuer.
-	Issuer string
+	// Issuer and KeyID match only a verified token's.
+	Issuer, KeyID string
+	// DatedBefore bounds the date that a message gives itself. Whoever has its key can give it any.
+	DatedBefore time.Time
 	// Since and Until bound when a letter was rejected. Until itself is left out.
 	Since, Until time.Time
 	// IDs, unless it is nil, selects only these letters. An empty list selects none.
@@ -38,7 +40,8 @@ func (f Filter) takesGroup(name string) bool {
 }
 
 func (f Filter) takes(l Letter) bool {
-	return f.takesGroup(l.group()) && (f.Issuer == "" || f.Issuer == l.Issuer) && !l.RejectedAt.Before(f.Since) && !f.past(l)
+	return f.takesGroup(l.group()) && (f.Issuer == "" || f.Issuer == l.Issuer) && (f.KeyID == "" || f.KeyID == l.KeyID) &&
+		(f.DatedBefore.IsZero() || (!l.IssuedAt.IsZero() && l.IssuedAt.Before(f.DatedBefore))) && !l.RejectedAt.Before(f.Since) && !f.past(l)
 }
 
 func (f Filter) past(l Letter) bool { return !f.Until.IsZero() && !l.RejectedAt.Before(f.Until) }
@@ -221,7 +224,8 @@ type Group struct {
 	Guard       string         `json:"guard"`
 	Reason      verdict.Reason `json:"reason"`
 	Fingerprint string         `json:"fingerprint"`
-	// Detail is that of the oldest letter.
+	// Sample is the ID of the oldest letter, whose [Content] has a sample of the cause, and Detail is that letter's.
+	Sample  string    `json:"sample"`
 	Detail  string    `json:"detail"`
 	Letters int       `json:"letters"`
 	Oldest  time.Time `json:"oldest"`
@@ -230,15 +234,15 @@ type Group struct {
 
 func (g *Group) add(l Letter) {
 	if g.Letters++; g.Letters == 1 {
-		g.Guard, g.Reason, g.Fingerprint, g.Detail, g.Oldest = l.Guard, l.Reason, l.Fingerprint, l.Detail, l.RejectedAt
+		g.Guard, g.Reason, g.Fingerprint, g.Sample, g.Detail, g.Oldest = l.Guard, l.Reason, l.Fingerprint, l.ID, l.Detail, l.RejectedAt
 	}
 	g.Newest = l.RejectedAt
 }
 
 // Groups counts the letters that match, in the order of [Client.List]. It reads every letter only for a filter by
-// issuer, time or ID.
+// signer, time or ID.
 func (c *Client) Groups(ctx context.Context, filter Filter) ([]Group, error) {
-	whole := filter.Issuer == "" && filter.Since.IsZero() && filter.Until.IsZero() && filter.IDs == nil
+	whole := filter.Issuer == "" && filter.KeyID == "" && filter.DatedBefore.IsZero() && filter.Since.IsZero() && filter.Until.IsZero() && filter.IDs == nil
 	var groups []Group
 	err := c.eachGroup(ctx, filter, func(guard string, counted backend.Group) error {
 		var group Group

@@ -11,7 +11,9 @@ import (
 
 	"github.com/millguard/millguard/internal/backend"
 	"github.com/millguard/millguard/internal/decide"
+	"github.com/millguard/millguard/internal/flow"
 	"github.com/millguard/millguard/internal/letter"
+	"github.com/millguard/millguard/internal/roster"
 )
 
 // DrainConfig configures [Client.Plan] and [Client.Drain]. A zero field takes its default.
@@ -39,6 +41,8 @@ type DrainConfig struct {
 	InsecureIncludeOld bool
 	// Progress, if set, is told of each letter as its release ends.
 	Progress func(Replay)
+	// Started, if set, is given the drain's reference once [Client.Drains] shows it, and before anything is released.
+	Started func(reference string)
 }
 
 func (cfg *DrainConfig) setDefaults() error {
@@ -71,6 +75,8 @@ type PlannedGroup struct {
 	TooOld   int `json:"too_old"`
 	Replayed int `json:"replayed"`
 	Released int `json:"released"`
+	// WillFail letters are left out too: their signer is blocked, or no live worker trusts their key.
+	WillFail int `json:"will_fail"`
 	// Refused says that the guard is irreversible and has no replay check, so that only letters with outputs are released.
 	Refused bool `json:"refused"`
 	// Checked says that the guard will ask its replay check about each letter.
@@ -89,7 +95,7 @@ func (c *Client) Plan(ctx context.Context, cfg DrainConfig) ([]PlannedGroup, err
 	groups := map[[2]string]*PlannedGroup{}
 	var ordered lanes
 	err := c.eachGuard(ctx, cfg.Filter.Guard, func(guard string) error {
-		facts, err := letter.ReadFacts(ctx, c.store, guard)
+		facts, err := c.knowledgeOf(ctx, guard)
 		if err != nil {
 			return err
 		}
@@ -123,7 +129,7 @@ func (c *Client) Plan(ctx context.Context, cfg DrainConfig) ([]PlannedGroup, err
 	return plan, ours(err)
 }
 
-func (g *PlannedGroup) count(e entry, a assessment, facts letter.Facts) {
+func (g *PlannedGroup) count(e entry, a assessment, facts knowledge) {
 	g.add(e.Letter)
 	g.Refused, g.Checked, g.ConsumerSeen = g.Refused || a.refused, facts.Consumer.Replay == letter.ReplayChecked, facts.Consumer.Seen
 	if !e.IssuedAt.IsZero() && (g.OldestMessage.IsZero() || e.IssuedAt.Before(g.OldestMessage)) {
@@ -131,7 +137,7 @@ func (g *PlannedGroup) count(e entry, a assessment, facts letter.Facts) {
 	}
 	for count, holds := range map[*int]bool{
 		&g.KnownDone: a.done, &g.MayHaveRun: !a.done && (e.MayHaveRun || a.ran || a.tooOld), &g.Unverified: !e.Verified,
-		&g.TooOld: a.tooOld, &g.Replayed: e.Replays > 0, &g.Released: e.Released,
+		&g.TooOld: a.tooOld, &g.Replayed: e.Replays > 0, &g.Released: e.Released, &g.WillFail: a.willFail,
 	} {
 		if holds {
 			*count++
@@ -140,12 +146,43 @@ func (g *PlannedGroup) count(e entry, a assessment, facts letter.Facts) {
 }
 
 type assessment struct {
-	done, ran, tooOld, refused, eligible bool
+	done, ran, tooOld, refused, willFail, eligible bool
+	// claim is the record under its ID, whichever action that is of.
+	claim backend.Record
 	// candidate is set if the letter is eligible.
 	candidate
 }
 
-func (c *Client) assess(ctx context.Context, e entry, facts letter.Facts, cfg DrainConfig) (assessment, error) {
+// knowledge is what the store knows of how a guard will take a letter.
+type knowledge struct {
+	letter.Facts
+	blocks flow.Blocks
+	// takers are the workers that may take it, or none if there may be others.
+	takers []roster.Worker
+}
+
+func (c *Client) knowledgeOf(ctx context.Context, guard string) (k knowledge, err error) {
+	crew, err := c.crewOf(ctx, guard)
+	if k.Facts = crew.facts; crew.facts.Consumer.OldWorker(crew.now).IsZero() {
+		k.takers = crew.live()
+	}
+	if err == nil {
+		k.blocks, err = flow.ReadBlocks(ctx, c.store)
+	}
+	return k, err
+}
+
+// refusesSigner reports whether a letter's token is known to be refused for its signer. One that names none is left to the guard.
+func (c *Client) refusesSigner(ctx context.Context, e entry, k knowledge) (bool, error) {
+	if len(k.takers) == 0 && len(k.blocks) == 0 || slices.ContainsFunc(k.takers, func(w roster.Worker) bool { return !w.Enforced }) {
+		return false, nil
+	}
+	issuer, keyID, err := c.signerOf(ctx, e)
+	trusted := len(k.takers) == 0 || keyID == "" || slices.ContainsFunc(k.takers, func(w roster.Worker) bool { return w.MayTrust(issuer, keyID) })
+	return !trusted || k.blocks.Bar(issuer, []string{keyID}, e.Amender == ""), err
+}
+
+func (c *Client) assess(ctx context.Context, e entry, facts knowledge, cfg DrainConfig) (assessment, error) {
 	// A letter with outputs runs nothing, so it needs no replay check.
 	a := assessment{done: e.head.Outputs > 0, refused: e.head.Outputs == 0 && facts.Consumer.Replay == letter.ReplayRefused}
 	if len(e.head.Claim) == len(backend.Key{}) && len(e.head.Action) == len(backend.Fingerprint{}) {
@@ -153,7 +190,7 @@ func (c *Client) assess(ctx context.Context, e entry, facts letter.Facts, cfg Dr
 		if err != nil {
 			return a, err
 		}
-		if rec.Fingerprint == backend.Fingerprint(e.head.Action) {
+		if a.claim = rec; rec.Fingerprint == backend.Fingerprint(e.head.Action) {
 			a.done, a.ran = a.done || decide.Succeeded(rec), rec.Ran
 		}
 	}
@@ -169,10 +206,13 @@ func (c *Client) assess(ctx context.Context, e entry, facts letter.Facts, cfg Dr
 		}
 		a.tooOld = rules.Forgotten(number, seq)
 	}
-	a.eligible = !a.refused && !e.Released && (!a.tooOld || cfg.InsecureIncludeOld) && (e.Replays == 0 || cfg.IncludeReplayed)
 	var err error
+	if a.willFail, err = c.refusesSigner(ctx, e, facts); err != nil {
+		return a, err
+	}
+	a.eligible = !a.refused && !a.willFail && !e.Released && (!a.tooOld || cfg.InsecureIncludeOld) && (e.Replays == 0 || cfg.IncludeReplayed)
 	if a.eligible {
-		a.candidate, err = c.candidateOf(ctx, e, facts)
+		a.candidate, err = c.candidateOf(ctx, e, facts.Facts)
 	}
 	return a, err
 }

@@ -12,6 +12,8 @@ import (
 type Quotas struct {
 	// Untrusted is the letters of forged and oversized messages, and the padding of signed ones.
 	Untrusted Usage `json:"untrusted"`
+	// Blocked is the letters of messages whose key is blocked or revoked. It is zero while there are none.
+	Blocked Usage `json:"blocked,omitzero"`
 	// Trusted is the other letters. Its limit is the guard's budget.
 	Trusted Usage `json:"trusted"`
 	Held    Usage `json:"held"`
@@ -46,7 +48,7 @@ func (u Usage) Fullness() float64 {
 
 // filling reports whether one of the guard's own quotas is nearly spent. One sender has three quarters of a held one.
 func (q Quotas) filling() bool {
-	return max(q.Untrusted.Fullness(), q.Trusted.Fullness()) >= 0.8 || max(q.Held.Fullness(), q.Inbox.Fullness()) >= 0.6
+	return max(q.Untrusted.Fullness(), q.Blocked.Fullness(), q.Trusted.Fullness()) >= 0.8 || max(q.Held.Fullness(), q.Inbox.Fullness()) >= 0.6
 }
 
 func (c *Client) quotas(ctx context.Context, guard string, hasInbox bool) (Quotas, error) {
@@ -64,6 +66,9 @@ func (c *Client) quotas(ctx context.Context, guard string, hasInbox bool) (Quota
 		Trusted:   usage(letters.Trusted, 0, limits.LetterBudget),
 		Held:      usage(held.Charged, limits.HeldMessages, limits.HeldBytes),
 		Full:      letters.Full(limits.LetterBudget),
+	}
+	if letters.Blocked.Letters > 0 {
+		q.Blocked = usage(letters.Blocked, limits.BlockedLetters, limits.BlockedBytes)
 	}
 	if letters.Size > 0 {
 		q.Store = Usage{Bytes: letters.Used, MaxBytes: letters.Size}

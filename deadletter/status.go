@@ -9,7 +9,7 @@ import (
 	"github.com/millguard/millguard/internal/flow"
 )
 
-// Status counts one guard's letters and held messages, and says whether it is stopped.
+// Status counts one guard's letters and held messages, and says whether it is stopped and has workers.
 type Status struct {
 	Guard   string `json:"guard"`
 	Letters int    `json:"letters"`
@@ -27,10 +27,11 @@ type Status struct {
 	Held  int   `json:"held"`
 	Inbox Inbox `json:"inbox,omitzero"`
 	// Pause and Breaker are zero unless they stop the guard. CatchingUp says that the last stop's backlog may still be there.
-	Pause      Pause   `json:"pause,omitzero"`
-	Breaker    Breaker `json:"breaker,omitzero"`
-	CatchingUp bool    `json:"catching_up,omitzero"`
-	Quotas     Quotas  `json:"quotas"`
+	Pause      Pause    `json:"pause,omitzero"`
+	Breaker    Breaker  `json:"breaker,omitzero"`
+	CatchingUp bool     `json:"catching_up,omitzero"`
+	Quotas     Quotas   `json:"quotas"`
+	Workers    Presence `json:"workers"`
 }
 
 // Inbox counts the messages that the inbox or a non-blocking retry has stored.
@@ -84,6 +85,10 @@ func (c *Client) status(ctx context.Context, guard string) (Status, error) {
 		status.Quotas, err = c.quotas(ctx, guard, status.Inbox != Inbox{})
 	}
 	if err != nil {
+		return status, err
+	}
+	crew, err := c.crewOf(ctx, guard)
+	if status.Workers = crew.presence(); err != nil {
 		return status, err
 	}
 	state, now, err := flow.Read(ctx, c.store, guard)

@@ -70,14 +70,14 @@ func (b *boundsStage) handle(d *engine.Delivery, next message.HandlerFunc) ([]*m
 }
 
 // identify finds out whether a trusted key signed a message that is too large. The payload is hashed only once the
-// signature has proved right. It returns an error only if the issuer's keys cannot tell yet.
+// signature has proved right. It returns an error only if the issuer's keys cannot tell yet, or the signer is refused.
 func (b *boundsStage) identify(d *engine.Delivery) error {
 	if within := b.limits.Verifiable().Check(d.Message) == nil; !within || b.verifier == nil || d.Token != nil {
 		return nil
 	}
-	token, err := b.verifier.Authenticate(d.Message.Context(), d.Message)
-	if wait, ok := errors.AsType[*verdict.Deferral](err); ok {
-		return wait
+	token, err := d.Authenticate(b.verifier, d.Message)
+	if _, waits := errors.AsType[*verdict.Deferral](err); waits || (err != nil && d.Token != nil) {
+		return err
 	}
 	if err == nil {
 		d.VerifiedEarly(token)

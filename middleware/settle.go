@@ -29,6 +29,9 @@ type SettleConfig struct {
 	// who can publish can make. Past either, such messages are counted and dropped. They default to 10,000 and 64 MiB.
 	UntrustedLetters int
 	UntrustedBytes   int64
+	// BlockedLetters and BlockedBytes do the same for messages under a blocked or revoked key. They default to 100,000 and 512 MiB.
+	BlockedLetters int
+	BlockedBytes   int64
 	// HeldMessages and HeldBytes bound the messages that wait in Store for their turn or their rate. Past either, such
 	// a message is rejected, as it is past its sender's share. They default to 100,000 and 256 MiB.
 	HeldMessages int
@@ -80,6 +83,7 @@ func Settle(cfg SettleConfig) (message.HandlerMiddleware, error) {
 	e, err := engine.New(engine.Config{
 		Name: cfg.Name, Store: cfg.Store, LetterRetention: cfg.LetterRetention, SubjectFields: cfg.SubjectFields, Keys: cfg.Keys,
 		UntrustedLetters: cfg.UntrustedLetters, UntrustedBytes: cfg.UntrustedBytes, HeldMessages: cfg.HeldMessages, HeldBytes: cfg.HeldBytes,
+		BlockedLetters: cfg.BlockedLetters, BlockedBytes: cfg.BlockedBytes,
 		LetterBudget: cfg.LetterBudget, PoisonPublisher: cfg.PoisonPublisher, PoisonTopic: cfg.PoisonTopic, InsecureDiscard: cfg.InsecureDiscard,
 		Claims: engine.Unwrap(cfg.Deduplicator), Types: engine.Unwrap(cfg.Types), InsecureObserve: cfg.InsecureObserve,
 		MaxAttempts: cfg.MaxAttempts, FirstBackoff: cfg.FirstBackoff, MaxBackoff: cfg.MaxBackoff, MaxRetryAge: cfg.MaxRetryAge,

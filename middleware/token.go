@@ -29,7 +29,7 @@ type TokenConfig struct {
 }
 
 // Token rejects a message unless a trusted issuer signed this payload for this topic. It does not look at the token's
-// dates or its scopes: [Freshness] and [Authorize] do.
+// dates or its scopes: [Freshness] and [Authorize] do. Inside a [Settle] with a store it also obeys that store's blocks.
 //
 // What comes after it finds the originator with [authz.OriginatorFrom]. The message's UUID is then the signed ID, and
 // its metadata the signed entries and the allowed unsigned ones. The name of any other key is logged once.
@@ -61,14 +61,14 @@ func (t *tokenStage) handle(d *engine.Delivery, next message.HandlerFunc) ([]*me
 		signed = msg.Copy()
 		signed.Metadata[authz.TokenKey] = arrived
 	}
-	token, err := t.verifier.Authenticate(msg.Context(), signed)
+	token, err := d.Authenticate(t.verifier, signed)
 	if d.Unopened != nil {
-		err = d.Unopened
+		token, err = nil, d.Refuse(decide.Untrusted, d.Unopened)
 	}
-	if err != nil {
-		if err = d.Judge(verdict.CheckToken, d.Refuse(decide.Untrusted, err)); err != nil {
-			return nil, err
-		}
+	if err = d.Judge(verdict.CheckToken, err); err != nil {
+		return nil, err
+	}
+	if token == nil {
 		return d.Call(msg.Context(), next)
 	}
 	d.Token = token

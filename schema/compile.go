@@ -2,6 +2,7 @@ package schema
 
 import (
 	"cmp"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,6 +12,8 @@ import (
 	"sync"
 
 	"github.com/santhosh-tekuri/jsonschema/v5"
+
+	"github.com/millguard/millguard/internal/digest"
 )
 
 // compileError is an error of the library or the loader, in words for the author of the schema.
@@ -53,6 +56,12 @@ func compile(fsys fs.FS, name, fragment string, src []byte, opts []Option) (*Sch
 	}
 	g.tagBranches()
 	s := &Schema{graph: g, names: newNameIndex(g), limits: cfg.limits, stepsPerByte: cfg.stepsPerByte}
+	sources := []string{fragment, fmt.Sprint(cfg.limits, cfg.stepsPerByte, cfg.lax)}
+	for _, doc := range l.documents {
+		sources = append(sources, fmt.Sprintf("%#v", doc.value))
+	}
+	sum := digest.Of("millguard schema 1", slices.Sorted(slices.Values(sources))...)
+	s.digest = hex.EncodeToString(sum[:6])
 	g.program, g.warnings = compileProgram(g), warnings
 	s.engines, s.passes = &sync.Pool{New: func() any { return newEngine(s) }}, &sync.Pool{New: func() any { return newPass(s) }}
 	if cfg.lint {

@@ -48,7 +48,8 @@ func (f *fault) Error() string {
 // unquotable keeps a name from ending its quotation.
 var unquotable = strings.NewReplacer(`\'`, `\x27`, `'`, `\x27`, `"`, `\x22`)
 
-// rejection has the undeclared names in its Err. They are quoted, so that letters are not grouped by them.
+// rejection has the undeclared names in its Err. They are quoted, and package letter knows this text: it groups
+// letters by the first member that is not declared, and not by the place.
 func (f *fault) rejection() error {
 	rejection := &verdict.Rejection{Reason: f.reason, Detail: f.Error()}
 	switch path := cmp.Or(unquotable.Replace(clip(f.path)), "/"); {

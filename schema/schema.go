@@ -28,6 +28,7 @@ type Schema struct {
 	names           *nameIndex
 	limits          limits
 	stepsPerByte    int
+	digest          string
 	engines, passes *sync.Pool
 }
 
@@ -58,6 +59,14 @@ func CompileFS(fsys fs.FS, name string, opts ...Option) (*Schema, error) {
 		return nil, fmt.Errorf("schema: %w", err)
 	}
 	return compile(fsys, name, fragment, src, opts)
+}
+
+// Digest is the same for schemas that were compiled from the same documents with the same bounds, however those were saved.
+func (s *Schema) Digest() string {
+	if s == nil {
+		return ""
+	}
+	return s.digest
 }
 
 // Warnings returns a line for each keyword that checks nothing and that [InsecureAllowUnknown] let pass. A guard logs them

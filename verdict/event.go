@@ -16,6 +16,8 @@ type Event struct {
 	ID string
 	// Issuer is set only when the token was verified.
 	Issuer string
+	// Amender is who signed the corrected payload, if the message is an operator's amendment.
+	Amender string
 	// Attempt counts from 1. It is 0 for a delivery that was settled before it used one.
 	Attempt int
 	// Observed says that a check which only observes would have given this outcome. The message went on, and has an

@@ -28,6 +28,8 @@ const (
 	UnknownKey        Reason = "unknown_key"        // The issuer is not trusted, or has no such key.
 	WrongAudience     Reason = "wrong_audience"     // The token was made for another topic.
 	Tampered          Reason = "tampered"           // The payload or a signed metadata entry was changed.
+	RevokedKey        Reason = "revoked_key"        // The signature is right, but its key is no longer the issuer's.
+	Blocked           Reason = "blocked"            // The signature is right, but an operator has blocked its issuer or key.
 	Stale             Reason = "stale"              // The message was first seen after its window.
 	FromFuture        Reason = "from_future"        // The message is dated after now, or is not yet due.
 	Malformed         Reason = "malformed"          // The payload is not JSON.

@@ -25,6 +25,7 @@ type Backend interface {
 	Sequences
 	Rates
 	Flows
+	Boards
 	// Durable reports whether what is stored outlives this process.
 	Durable() bool
 }

@@ -35,6 +35,8 @@ type Letter struct {
 	// Budget and Padding are for PutLetter, and are not kept. Budget, unless it is 0, bounds the cost of the guard's
 	// trusted letters. Padding is the part of a trusted letter's cost that nobody signed.
 	Budget, Padding int64
+	// Blocked is for PutLetter too. It has the letter's quota count only such letters, and no others. It does not go with Padding.
+	Blocked bool
 
 	// The rest is set by the store. Stored has microsecond precision and differs for every letter of a guard, so it
 	// also marks a place in a listing.

@@ -38,7 +38,7 @@ func ExpiryCost(letters int) int64 { return 256 + 40*int64(letters) }
 
 // Quota bounds the letters of one guard that are put under it, by number and by [Letter.Cost]. It also counts them.
 //
-// Redis takes no more than FewLetters of untrusted letters once five eighths of it are used, so that they do not make it
+// Redis takes no more than FewLetters of untrusted or of blocked letters once five eighths of it are used, so that they do not make it
 // Crowded. Held messages are good ones, so they give way only once it is, and they also take an eighth of it.
 type Quota struct {
 	Letters int
@@ -62,6 +62,8 @@ type Room struct {
 	// Charged is what is under the quota, and Trusted the rest of the letters. A padded letter is counted in both, and
 	// its cost is split between them.
 	Charged, Trusted Quota
+	// Blocked is the letters that were put as [Letter.Blocked]. They are in neither of those.
+	Blocked Quota
 	// Used and Size are the memory of the server that has the shelf. Size is 0 if it has no limit, or does not tell.
 	Used, Size int64
 }

@@ -42,3 +42,6 @@ func (s scrubbed) Value(key any) any {
 	}
 	return s.Context.Value(key)
 }
+
+// Revoked has a verifier return the token of a revoked key, for a guard that rejects it itself.
+type Revoked struct{}

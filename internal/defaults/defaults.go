@@ -17,6 +17,8 @@ const (
 	LetterRetention  = 14 * 24 * time.Hour
 	UntrustedLetters = 10_000
 	UntrustedBytes   = 64 << 20
+	BlockedLetters   = 100_000
+	BlockedBytes     = 512 << 20
 	HeldMessages     = 100_000
 	HeldBytes        = 256 << 20
 	InboxBacklog     = 10_000

@@ -74,6 +74,9 @@ func (x *Claims) Run(d *Delivery, next message.HandlerFunc) ([]*message.Message,
 	if d.OwesOutputs() {
 		return d.conclude(d.replayOutputs())
 	}
+	if err := x.unlessSameAction(d); err != nil {
+		return nil, err
+	}
 	if d.Intake() {
 		return d.conclude(nil, (&claim{Claims: x, d: d}).enqueue())
 	}
@@ -270,6 +273,9 @@ func (c *claim) admit(ctx context.Context, do work) ([]*message.Message, error) 
 		return nil, c.d.Cancelled(ctx)
 	}
 	if err := c.unlessSpared(); err != nil {
+		return nil, err
+	}
+	if err := c.d.blockedSince(); err != nil {
 		return nil, err
 	}
 	c.admitted = true

@@ -58,6 +58,9 @@ type Delivery struct {
 	// arrived is Original, unless the token had another name, or was in an envelope.
 	arrived  *message.Message
 	isolated bool
+	// amender is the verified token of an amendment, and amends the message as it first came.
+	amender *authz.Token
+	amends  *Delivery
 	// past is what this process knows of the message's earlier deliveries, and waited its own time in outages.
 	past   history
 	waited time.Duration

@@ -17,6 +17,7 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/millguard/millguard/authz"
 	"github.com/millguard/millguard/internal/backend"
 	"github.com/millguard/millguard/internal/backoff"
 	"github.com/millguard/millguard/internal/decide"
@@ -34,23 +35,23 @@ import (
 
 // Config has the fields of middleware.SettleConfig, which documents them.
 type Config struct {
-	Name                                  string
-	Store                                 backend.Provider
-	LetterRetention                       time.Duration
-	SubjectFields                         []string
-	Keys                                  *seal.Keys
-	UntrustedLetters, HeldMessages        int
-	UntrustedBytes, HeldBytes             int64
-	LetterBudget                          int64
-	PoisonPublisher                       message.Publisher
-	PoisonTopic                           string
-	InsecureDiscard, InsecureLogErrorText bool
-	InsecureObserve                       []verdict.Check
-	MaxAttempts                           int
-	FirstBackoff, MaxBackoff, MaxRetryAge time.Duration
-	Logger                                *slog.Logger
-	Observers                             []verdict.Observer
-	Clock                                 func() time.Time
+	Name                                           string
+	Store                                          backend.Provider
+	LetterRetention                                time.Duration
+	SubjectFields                                  []string
+	Keys                                           *seal.Keys
+	UntrustedLetters, BlockedLetters, HeldMessages int
+	UntrustedBytes, BlockedBytes, HeldBytes        int64
+	LetterBudget                                   int64
+	PoisonPublisher                                message.Publisher
+	PoisonTopic                                    string
+	InsecureDiscard, InsecureLogErrorText          bool
+	InsecureObserve                                []verdict.Check
+	MaxAttempts                                    int
+	FirstBackoff, MaxBackoff, MaxRetryAge          time.Duration
+	Logger                                         *slog.Logger
+	Observers                                      []verdict.Observer
+	Clock                                          func() time.Time
 
 	// Claims is the chain's de-duplication, if it has any, and Types holds the rules that its message types add.
 	Claims *Claims
@@ -67,6 +68,8 @@ type Config struct {
 	Coded  bool
 	// KeepsGroups makes a transport's FIFO group the key of its messages.
 	KeepsGroups bool
+	// Amenders verifies amendments, and is nil for a guard that takes none.
+	Amenders *authz.Verifier
 }
 
 // Inbox has the settings of millguard.WithInbox.
@@ -129,6 +132,8 @@ func New(cfg Config) (*Engine, error) {
 		defaults.Set("LetterRetention", &cfg.LetterRetention, defaults.LetterRetention),
 		defaults.Set("UntrustedLetters", &cfg.UntrustedLetters, defaults.UntrustedLetters),
 		defaults.Set("UntrustedBytes", &cfg.UntrustedBytes, defaults.UntrustedBytes),
+		defaults.Set("BlockedLetters", &cfg.BlockedLetters, defaults.BlockedLetters),
+		defaults.Set("BlockedBytes", &cfg.BlockedBytes, defaults.BlockedBytes),
 		defaults.Set("HeldMessages", &cfg.HeldMessages, defaults.HeldMessages),
 		defaults.Set("HeldBytes", &cfg.HeldBytes, defaults.HeldBytes),
 		defaults.Set("LetterBudget", &cfg.LetterBudget, 0),
@@ -150,7 +155,7 @@ func New(cfg Config) (*Engine, error) {
 	if err == nil && cfg.Store != nil {
 		e.custody.Quotas = letter.Quotas{
 			UntrustedLetters: cfg.UntrustedLetters, UntrustedBytes: cfg.UntrustedBytes, HeldMessages: cfg.HeldMessages, HeldBytes: cfg.HeldBytes,
-			LetterBudget: cfg.LetterBudget,
+			LetterBudget: cfg.LetterBudget, BlockedLetters: cfg.BlockedLetters, BlockedBytes: cfg.BlockedBytes,
 		}
 	}
 	if err == nil && cfg.Coded {

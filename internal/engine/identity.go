@@ -17,6 +17,7 @@ import (
 
 // request names the claim that the message has with this token, or with none.
 func (x *Claims) request(d *Delivery, token *authz.Token) (backend.Request, error) {
+	d = x.named(d)
 	key, err := x.keyOf(d, token)
 	if err != nil {
 		return backend.Request{}, err
@@ -25,14 +26,13 @@ func (x *Claims) request(d *Delivery, token *authz.Token) (backend.Request, erro
 	return backend.Request{Guard: x.Name, Key: key, Fingerprint: action.Fingerprint(), Lease: x.Lease, Retention: x.Retention}, nil
 }
 
-// keyOf joins the parts of an ID in a way that stored claims depend on.
 func (x *Claims) keyOf(d *Delivery, token *authz.Token) (backend.Key, error) {
 	issuer, id := "", d.Message.UUID
 	if token != nil {
 		issuer, id = token.Originator().Issuer(), token.ID()
 	}
 	if len(x.ID) > 0 && (token == nil || x.SourcesSigned) {
-		id = ""
+		var parts []string
 		for _, part := range x.ID {
 			value, err := d.checkedWith(token).Find(part, verdict.MissingID)
 			if err != nil {
@@ -41,11 +41,9 @@ func (x *Claims) keyOf(d *Delivery, token *authz.Token) (backend.Key, error) {
 			if !value.IsID() {
 				return backend.Key{}, &verdict.Rejection{Reason: verdict.MissingID, Detail: fmt.Sprintf("%s must be a string that is not empty, or an integer", part)}
 			}
-			if len(x.ID) > 1 {
-				id += strconv.Itoa(len(value.Text)) + ":"
-			}
-			id += value.Text
+			parts = append(parts, value.Text)
 		}
+		id = lease.JoinID(parts)
 	}
 	if id == "" {
 		return backend.Key{}, &verdict.Rejection{Reason: verdict.MissingID, Detail: "the message has no UUID"}
@@ -95,7 +93,7 @@ func (x *Claims) action(d *Delivery, token *authz.Token, byValue bool) (action l
 // choice of the entry that names the type, or comparing by value, or add a source, and each is part of a fingerprint.
 func (x *Claims) wasNamed(d *Delivery, other backend.Fingerprint, token *authz.Token) bool {
 	return other != backend.Fingerprint{} && slices.ContainsFunc([]bool{false, true}, func(byValue bool) bool {
-		action, metadata := x.action(d, token, byValue)
+		action, metadata := x.action(x.named(d), token, byValue)
 		keys, forms := []string{wire.TypeKey, d.TypeKey}, []func(string) backend.Fingerprint{action.Retyped()}
 		if len(action.Sourced) > 0 {
 			action.Sourced = nil

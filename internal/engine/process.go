@@ -75,6 +75,9 @@ func (d *Delivery) enter(chain message.HandlerFunc) ([]*message.Message, error) 
 	if err := d.route(); err != nil {
 		return nil, err
 	}
+	if err := d.unlessAmendable(); err != nil {
+		return nil, err
+	}
 	if err := d.admitDirect(); err != nil {
 		return nil, err
 	}

@@ -77,7 +77,11 @@ func (d *Delivery) keepLetter(stop decide.Stop, p patience, body letter.Body) (s
 	}
 	var quota *backend.Quota
 	untrusted := &backend.Quota{Letters: e.UntrustedLetters, Bytes: e.UntrustedBytes}
-	if stop.Source == decide.Untrusted && (d.Held == nil || (d.Held.Head.Inbox.Unverified && d.Token == nil)) {
+	// What was verified and held has been acked, and the held quota bounds it.
+	blocked := (stop.Reason == verdict.Blocked || stop.Reason == verdict.RevokedKey) && d.Token != nil && (d.Held == nil || d.Held.Head.Inbox.Unverified)
+	if blocked {
+		quota = &backend.Quota{Letters: e.BlockedLetters, Bytes: e.BlockedBytes}
+	} else if stop.Source == decide.Untrusted && (d.Held == nil || (d.Held.Head.Inbox.Unverified && d.Token == nil)) {
 		quota = untrusted
 		if sizeOf(d.Original) > quota.Bytes {
 			return "", d.retryStore(p, func(ctx context.Context) error { return e.letters.CountDropped(ctx, e.Name) })
@@ -96,7 +100,7 @@ func (d *Delivery) keepLetter(stop decide.Stop, p patience, body letter.Body) (s
 	if padded != nil && quota == nil && padded.Padding <= untrusted.Bytes {
 		kept, err = d.putLetter(p, *padded, untrusted)
 	}
-	if !kept && err == nil {
+	if packed.Blocked = blocked; !kept && err == nil {
 		kept, err = d.putLetter(p, packed, quota)
 	}
 	if !kept {
@@ -109,6 +113,7 @@ func (d *Delivery) keepLetter(stop decide.Stop, p patience, body letter.Body) (s
 func (d *Delivery) takeBack(stop decide.Stop, p patience, body letter.Body) error {
 	r, old, head := d.Replay, d.Replay.Head, d.head(stop)
 	head.Imported, head.FirstRejected, head.Trimmed, body.Message = old.Imported, old.FirstRejected, old.Trimmed, r.Body.Message
+	head.Amender, body.Amendment = old.Amender, r.Body.Amendment
 	head.Topic, head.Attempts, head.IssuedAt = cmp.Or(old.Topic, head.Topic), cmp.Or(head.Attempts, old.Attempts), cmp.Or(head.IssuedAt, old.IssuedAt)
 	packed, err := d.e.custody.Pack(r.ID, head, body)
 	if err != nil {
@@ -137,7 +142,7 @@ func (d *Delivery) head(stop decide.Stop) letter.Head {
 		head.Lane, _ = d.lane() // One that fails has none.
 	}
 	if d.Token != nil {
-		head.Issuer, head.Subject = d.Token.Originator().Issuer(), d.Token.Originator().Subject()
+		head.Issuer, head.Subject, head.KeyID = d.Token.Originator().Issuer(), d.Token.Originator().Subject(), letter.Clip(d.Token.KeyID())
 		if d.Issued.IsZero() || d.Token.IssuedAt().Before(d.Issued) {
 			head.IssuedAt = d.Token.IssuedAt().UTC()
 		}

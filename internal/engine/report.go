@@ -31,7 +31,7 @@ func (d *Delivery) report(event verdict.Event) {
 		event.Letter = d.Replay.ID
 	}
 	if d.Token != nil {
-		event.Issuer = d.Token.Originator().Issuer()
+		event.Issuer, event.Amender = d.Token.Originator().Issuer(), d.Amender()
 	}
 	ctx := context.WithoutCancel(d.Transport)
 	d.log(ctx, event)
@@ -66,6 +66,7 @@ func (d *Delivery) log(ctx context.Context, event verdict.Event) {
 	add(event.Reason != "", slog.String("reason", string(event.Reason)))
 	add(true, slog.String("id", event.ID))
 	add(event.Issuer != "", slog.String("issuer", event.Issuer))
+	add(event.Amender != "", slog.String("amender", event.Amender))
 	add(event.Attempt > 0, slog.Int("attempt", event.Attempt))
 	add(event.Detail != "", slog.String("detail", event.Detail))
 	add(event.Delay > 0, slog.Duration("delay", event.Delay))

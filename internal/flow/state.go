@@ -1,5 +1,6 @@
 // Package flow is whether a guard runs: an operator's pause, the circuit breaker, and the time that their stops have cost.
-// All of it is one record in the store, which is changed by compare and swap, and whose times are the store's.
+// All of that is one record in the store, which is changed by compare and swap, and whose times are the store's. The blocks,
+// which say whose messages do not run, are read with it.
 package flow
 
 import (

@@ -69,6 +69,7 @@ func newPhase(halt verdict.Reason) Phase {
 type view struct {
 	State
 	Phase
+	blocks Blocks
 	// asked is this process's time of the reading, and at the store's. Since awake the worker has run with no break.
 	asked, at, awake time.Time
 	clockOff         bool
@@ -85,6 +86,17 @@ func NewWatch(s Settings) *Watch {
 
 // Phase returns the one that was last read.
 func (w *Watch) Phase() Phase { return w.view.Load().Phase }
+
+// Blocks returns those that were last read.
+func (w *Watch) Blocks() Blocks { return w.view.Load().blocks }
+
+// StoreTime returns the time by the store's clock, or by this process's before the first reading.
+func (w *Watch) StoreTime() time.Time {
+	if v := w.view.Load(); !v.at.IsZero() {
+		return v.now()
+	}
+	return time.Now().UTC()
+}
 
 // Current reports whether that reading is recent enough to run a handler on.
 func (w *Watch) Current() bool { return time.Since(w.view.Load().asked) < readBy }
@@ -158,13 +170,17 @@ func (w *Watch) change(ctx context.Context, change func(*State, time.Time)) erro
 func (w *Watch) apply(ctx context.Context, change func(*State, time.Time)) error {
 	last, next, began := w.view.Load(), &view{asked: time.Now()}, w.Now()
 	next.State, next.at, w.failure = Change(ctx, w.Store, w.Guard, nil, change)
+	ended := w.Now()
+	if w.failure == nil {
+		next.blocks, w.failure = ReadBlocks(ctx, w.Store)
+	}
 	if ctx.Err() == nil { // One caller's cancellation is no answer for the others.
 		w.readings.Add(1)
 	}
 	if w.failure != nil {
 		return w.failure
 	}
-	off := max(began.Sub(next.at), next.at.Sub(w.Now()))
+	off := max(began.Sub(next.at), next.at.Sub(ended))
 	if next.clockOff = w.Skew > 0 && off > w.Skew; next.clockOff && !last.clockOff {
 		w.Logger.Error("millguard: this worker's clock is off from the store's, so it misjudges the dates of messages", "guard", w.Guard, "off", off)
 	}

@@ -20,6 +20,17 @@ func KeyOf(guard, issuer, id string) backend.Key {
 	return backend.Key(sum[:])
 }
 
+// JoinID returns the ID that has these parts. Stored claims depend on it, so it never changes.
+func JoinID(parts []string) (id string) {
+	if len(parts) == 1 {
+		return parts[0]
+	}
+	for _, part := range parts {
+		id += strconv.Itoa(len(part)) + ":" + part
+	}
+	return id
+}
+
 // Action is what an ID stands for. The same ID for another Action is a conflict.
 type Action struct {
 	Payload  []byte

@@ -58,6 +58,17 @@ func (m Message) TokenText() []byte {
 	return text
 }
 
+// Signer returns the issuer and the key that the message's token names, cut short. They are not verified.
+func (m Message) Signer() (issuer, keyID string) {
+	encoded, _, _ := strings.Cut(string(m.token()), ".")
+	text, _ := base64.RawURLEncoding.DecodeString(encoded[:min(len(encoded), bounds.Token)])
+	var header struct {
+		KeyID string `json:"kid"`
+	}
+	_ = json.Unmarshal(text, &header) // One that cannot be read names none.
+	return Clip(m.Claimed().Issuer), Clip(header.KeyID)
+}
+
 // Claimed returns as much of the token as can be read.
 func (m Message) Claimed() Claimed {
 	var claimed Claimed

@@ -101,6 +101,9 @@ func (c *Custody) PackOn(shelf, id string, head Head, body Body) (backend.Letter
 	if head.IssuedAt.IsZero() && head.Issuer == "" {
 		head.IssuedAt = claimed.issuedAt()
 	}
+	if head.Issuer == "" {
+		head.ClaimedIssuer, head.KeyID = body.Message.Signer()
+	}
 	for _, date := range []*time.Time{&head.IssuedAt, &head.FirstRejected} {
 		if date.Year() < 0 || date.Year() > 9999 { // A sender chose it, and JSON has no form for it.
 			*date = time.Time{}
@@ -112,6 +115,10 @@ func (c *Custody) PackOn(shelf, id string, head Head, body Body) (backend.Letter
 	head.Outputs, head.PayloadSize = len(body.Outputs), len(body.Message.Payload)
 	packed := backend.Letter{Guard: shelf, ID: id, Group: groupOf(head, body.Cause)}
 	packed.Subjects, packed.Unparsed = c.subjects(body.Message, body.Outputs, head.Subject, claimed.Subject)
+	if body.Amended() {
+		more, unparsed := c.subjects(body.Original(), nil)
+		packed.Subjects, packed.Unparsed = slices.Compact(slices.Sorted(slices.Values(append(packed.Subjects, more...)))), packed.Unparsed || unparsed
+	}
 	var err error
 	if packed.Head, err = Encode(&head); err != nil {
 		return packed, err

@@ -120,6 +120,8 @@ type Quotas struct {
 	HeldMessages     int   `json:"held_messages"`
 	HeldBytes        int64 `json:"held_bytes"`
 	LetterBudget     int64 `json:"letter_budget,omitzero"`
+	BlockedLetters   int   `json:"blocked_letters,omitzero"`
+	BlockedBytes     int64 `json:"blocked_bytes,omitzero"`
 }
 
 // ReadQuotas returns a guard's Quotas, which are zero if no worker has set them.

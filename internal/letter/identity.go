@@ -30,13 +30,22 @@ func IDOf(guard string, reason verdict.Reason, msg Message, verified bool) strin
 // IsID reports whether id has the form that IDOf gives.
 var IsID = regexp.MustCompile(`^[0-9a-f]{32}$`).MatchString
 
+// StartsID reports whether id is one, or as much of its start as will do to name a letter.
+var StartsID = regexp.MustCompile(`^[0-9a-f]{8,32}$`).MatchString
+
 var (
 	numbers    = regexp.MustCompile(`[0-9]+`)
 	quotations = regexp.MustCompile(`"[^"]*"|'[^']*'`)
+	// statuses are numbers that follow a word which makes them a status or an error code.
+	statuses = regexp.MustCompile(`(?i)\b(?:(?:answer|code|error|got|http(?:/[0-9.]+)?|received|replied|respon[sd]e|return|said|say|with)(?:s|e?d)?\W{1,3}([1-5][0-9]{2})` +
+		`|(?:status|status[ _]?code|error[ _]?code|errno|sqlstate)\W{1,3}([0-9][0-9a-z]{0,4}))(?:$|[\s,;:)}\]"]|\.(?:$|\s))`)
+	// undeclared is package schema's cause for members that are not allowed, if the first has the name of a field.
+	undeclared = regexp.MustCompile(`^not declared at "[^"]*": ['"]([A-Za-z_][A-Za-z0-9_-]{0,63})['"]`)
 )
 
 // groupOf returns "reason:fingerprint". Failures have one fingerprint if their texts are the same but for what looks
-// like data: numbers, quotations, and words with anything but letters in them.
+// like data: numbers, quotations, and words with anything but letters in them. A status code is not data, and nor is
+// the name of an undeclared member.
 func groupOf(head Head, cause string) string {
 	var words []string
 	for word := range strings.FieldsSeq(quotations.ReplaceAllString(cause, "")) {
@@ -44,6 +53,12 @@ func groupOf(head Head, cause string) string {
 		if word != "" && len(words) < 12 && !strings.ContainsFunc(word, func(r rune) bool { return !unicode.IsLetter(r) }) {
 			words = append(words, word)
 		}
+	}
+	if status := statuses.FindStringSubmatch(cause); status != nil {
+		words = append(words, status[1]+status[2])
+	}
+	if member := undeclared.FindStringSubmatch(cause); member != nil {
+		words = append(words, numbers.ReplaceAllString(member[1], "0"))
 	}
 	sum := digest.Of("millguard failure 1", numbers.ReplaceAllString(head.Detail, "0"), strings.Join(words, " "))
 	return string(head.Reason) + ":" + hex.EncodeToString(sum[:4])

@@ -32,6 +32,11 @@ type Head struct {
 	// Issuer and Subject come from a verified token.
 	Issuer  string `json:"issuer,omitzero"`
 	Subject string `json:"subject,omitzero"`
+	// KeyID is the token's, and ClaimedIssuer is whom a token that was not verified names.
+	KeyID         string `json:"key_id,omitzero"`
+	ClaimedIssuer string `json:"claimed_issuer,omitzero"`
+	// Amender is set for an amendment.
+	Amender string `json:"amender,omitzero"`
 	// IssuedAt is the date that the message gives itself.
 	IssuedAt time.Time `json:"issued_at,omitzero"`
 	Attempts int       `json:"attempts,omitzero"`
@@ -80,6 +85,8 @@ type Body struct {
 	Outputs []Message `json:"outputs,omitzero"`
 	// Cause is the text of the handler's or the policy's error.
 	Cause string `json:"cause,omitzero"`
+	// Amendment is set if Message has an operator's payload in place of its own.
+	Amendment Amendment `json:"amendment,omitzero"`
 }
 
 // Encode returns the stored form of a Head, a Body or Outputs.

@@ -57,6 +57,35 @@ var (
 )
 
 var roomCases = map[string]func(*fixture){
+	"blocked letters have a quota to themselves": func(f *fixture) {
+		blocked := func(id string, bytes int) backend.Letter {
+			l := sized(guard, id, bytes)
+			l.Blocked, l.Budget = true, 1
+			return l
+		}
+		spent := func() backend.Quota {
+			room, err := f.store.Room(f.Context(), guard)
+			f.check(err)
+			return room.Blocked
+		}
+		forged, trusted, a, b := sized(guard, "forged", 10), sized(guard, "trusted", 10), blocked("a", 10), blocked("b", 500)
+		quota := &backend.Quota{Letters: 2, Bytes: 6000}
+		f.same(fmt.Sprintln(f.offer(trusted, long, nil), f.offer(blocked("large", 6000), long, quota), f.offer(a, long, quota), f.offer(b, long, quota),
+			f.offer(b, long, quota), f.offer(blocked("c", 1), long, quota), f.offer(forged, long, &backend.Quota{Letters: 1, Bytes: 6000})),
+			"kept refused kept kept kept refused kept\n")
+		tally, err := f.store.Tally(f.Context(), guard)
+		f.check(err)
+		f.same(fmt.Sprint(tally.Letters, tally.Dropped, spent()), fmt.Sprint(4, 2, costOf(a, b)))
+		b.Body = make([]byte, 900)
+		_, err = f.store.RewriteLetter(f.Context(), b)
+		f.check(err)
+		_, err = f.store.RemoveLetters(f.Context(), guard, []string{"a"}, false, nil)
+		f.check(err)
+		f.same(f.offer(blocked("brief", 1), short, quota), "kept")
+		f.pass(short)
+		f.same(spent(), costOf(b))
+		f.expectRoom(guard, costOf(forged), costOf(trusted))
+	},
 	"a letter is charged its cost until it is removed or expires": func(f *fixture) {
 		forged, signed := sized(guard, "forged", 1001, "ann", "bob", "cy"), sized(guard, "signed", 77, "ann")
 		f.expectRoom(guard, none, none)

@@ -27,7 +27,7 @@ const (
 // Run runs the suite. with calls its argument on a new Subject.
 func Run(t *testing.T, with func(t *testing.T, test func(*testing.T, Subject))) {
 	for _, cases := range []map[string]func(*fixture){
-		claimCases, letterCases, indexCases, releaseCases, heldCases, laneCases, flowCases, roomCases, sequenceCases, admissionCases,
+		claimCases, letterCases, indexCases, releaseCases, heldCases, laneCases, flowCases, boardCases, roomCases, sequenceCases, admissionCases,
 	} {
 		for name, test := range cases {
 			t.Run(name, func(t *testing.T) {

@@ -1,4 +1,4 @@
-// Package textsafe writes JSON in which a sender's text stays text, wherever the output is then opened.
+// Package textsafe writes lines and JSON in which a sender's text stays text, wherever the output is then opened.
 package textsafe
 
 import (

@@ -30,7 +30,7 @@ func (m *memory) Hold(_ context.Context, h backend.Holding) (bool, error) {
 		return same, nil
 	}
 	if own, growth := s.senders[l.sender], l.growth(h.Letter.Head, h.Letter.Body); l.charged.Letters > 0 && growth > 0 &&
-		(!m.canSpare(s, h.Quota, growth) || (own.Letters > 1 && !h.Quota.WithinShareOfBytes(own, s.spent, growth))) {
+		(!m.canSpare(s.spent, h.Quota, growth) || (own.Letters > 1 && !h.Quota.WithinShareOfBytes(own, s.spent, growth))) {
 		s.countDropped(now)
 		return false, backend.ErrNoRoom
 	}

@@ -28,8 +28,11 @@ func (m *memory) add(s *shelf, put backend.Letter, retention time.Duration, quot
 	if trusted && m.room(s).Full(put.Budget) {
 		return false, backend.ErrFull
 	}
-	if quota != nil && (s.spent.Letters >= quota.Letters || !m.canSpare(s, *quota, l.charged.Bytes) ||
-		!quota.WithinShare(s.senders[sender], s.spent, l.charged.Bytes)) {
+	spent, cost := s.spent, l.charged.Bytes
+	if put.Blocked {
+		spent, cost = s.blocked, l.blocked.Bytes
+	}
+	if quota != nil && (spent.Letters >= quota.Letters || !m.canSpare(spent, *quota, cost) || !quota.WithinShare(s.senders[sender], spent, cost)) {
 		if !trusted {
 			s.countDropped(now)
 		}
@@ -39,7 +42,7 @@ func (m *memory) add(s *shelf, put backend.Letter, retention time.Duration, quot
 		return false, errFull
 	}
 	l.Head, l.Body, l.Subjects, l.Unparsed = bytes.Clone(put.Head), bytes.Clone(put.Body), nil, false
-	l.Stored, l.Expires, l.Replays, l.Release, l.Budget, l.Padding = s.tick(now), now.Add(retention), 0, "", 0, 0
+	l.Stored, l.Expires, l.Replays, l.Release, l.Budget, l.Padding, l.Blocked = s.tick(now), now.Add(retention), 0, "", 0, 0, false
 	l.expires = l.Expires
 	l.remove = func() {
 		m.forget(s, l)

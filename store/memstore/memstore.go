@@ -40,6 +40,7 @@ func New(opts ...Option) (*Store, error) {
 	m := &memory{
 		settings: settings{limit: 512 << 20}, claims: map[backend.Key]*claim{}, guards: map[string]*shelf{},
 		sequences: map[backend.Key]*sequence{}, buckets: map[backend.Key]*bucket{}, withOutputs: map[backend.Key]*claim{},
+		boards: map[string]map[string][]byte{},
 	}
 	for _, opt := range opts {
 		if opt == nil {
@@ -66,6 +67,7 @@ type memory struct {
 	guards    map[string]*shelf
 	sequences map[backend.Key]*sequence
 	buckets   map[backend.Key]*bucket
+	boards    map[string]map[string][]byte
 	// withOutputs has those of the claims that hold outputs.
 	withOutputs map[backend.Key]*claim
 }

@@ -25,9 +25,9 @@ type shelf struct {
 	history, expiries []backend.Entry
 	facts             map[string][]byte
 	last              time.Time
-	// spent is what the letters under the quota take, senders the same by sender, and trusted what the others take.
-	spent, trusted backend.Quota
-	senders        map[string]backend.Quota
+	// spent is what the letters under the quota take, senders the same by sender, and trusted and blocked what the others take.
+	spent, trusted, blocked backend.Quota
+	senders                 map[string]backend.Quota
 	// counts has the tally's drops and expiries.
 	counts backend.Tally
 }
@@ -162,9 +162,12 @@ func (m *memory) replace(s *shelf, l *letter, with backend.Letter) {
 // rewrite gives a letter a new head and body.
 func (m *memory) rewrite(s *shelf, l *letter, head, body []byte) {
 	m.book(s, l.weight, -1)
-	if l.trusted.Letters > 0 {
+	switch {
+	case l.trusted.Letters > 0:
 		l.trusted.Bytes += l.growth(head, body)
-	} else {
+	case l.blocked.Letters > 0:
+		l.blocked.Bytes += l.growth(head, body)
+	default:
 		l.charged.Bytes += l.growth(head, body)
 	}
 	l.Head, l.Body = bytes.Clone(head), bytes.Clone(body)

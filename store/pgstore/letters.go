@@ -9,15 +9,18 @@ import (
 
 func (s *store) PutLetter(ctx context.Context, letter backend.Letter, retention time.Duration, quota *backend.Quota) (bool, error) {
 	var maxLetters, maxBytes *int64
-	if quota != nil && (s.weighs || letter.Padding == 0) {
-		maxLetters, maxBytes = new(int64(quota.Letters)), &quota.Bytes
+	sender := ""
+	if quota != nil && (s.weighs || (letter.Padding == 0 && !letter.Blocked)) {
+		if maxLetters, maxBytes = new(int64(quota.Letters)), &quota.Bytes; letter.Blocked {
+			sender = "!"
+		}
 	}
 	function, args := "put_letter", []any{
 		letter.Guard, raw(letter.ID), raw(letter.Group), raw(backend.OtherGroup(letter.Group)), backend.MaxGroups,
 		raw(letter.Head), raw(letter.Body), rawAll(letter.Subjects), letter.Unparsed, retention, maxLetters, maxBytes,
 	}
 	if s.weighs {
-		function, args = "put_weighed", append(args, letter.Padding, letter.Budget, raw(""))
+		function, args = "put_weighed", append(args, letter.Padding, letter.Budget, raw(sender))
 	}
 	var kept *bool
 	if err := s.call(ctx, function, args, &kept); err != nil {

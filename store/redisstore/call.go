@@ -41,6 +41,14 @@ func (s *store) run(ctx context.Context, script *redis.Script, key string, args 
 	return s.runOn(ctx, script, declared(key), args)
 }
 
+// read runs a script that only reads one key. It waits for no replica.
+func (s *store) read(ctx context.Context, script *redis.Script, key string, args ...any) (*redis.Cmd, error) {
+	return bounded(ctx, s, func(ctx context.Context) (*redis.Cmd, error) {
+		cmd := script.Run(ctx, s.client, []string{key}, args...)
+		return cmd, cmd.Err()
+	})
+}
+
 func (s *store) runOn(ctx context.Context, script *redis.Script, keys []string, args []any) (*redis.Cmd, error) {
 	return bounded(ctx, s, func(ctx context.Context) (*redis.Cmd, error) {
 		return s.outwaitMove(ctx, func() (*redis.Cmd, error) {

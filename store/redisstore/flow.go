@@ -4,8 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/millguard/millguard/internal/backend"
 )
 
@@ -16,10 +14,7 @@ var (
 
 // Flow declares only the key that it reads, so that messages go on while the slot of their guard's letters moves.
 func (s *store) Flow(ctx context.Context, guard string) ([]byte, time.Time, error) {
-	reply := fieldsOf(bounded(ctx, s, func(ctx context.Context) (*redis.Cmd, error) {
-		cmd := factScript.Run(ctx, s.client, []string{s.shelfKey(guard) + "facts"}, backend.FlowFact)
-		return cmd, cmd.Err()
-	}))
+	reply := fieldsOf(s.read(ctx, factScript, s.shelfKey(guard)+"facts", backend.FlowFact))
 	return []byte(reply.text()), time.Unix(reply.number(), 1000*reply.number()), reply.err
 }
 

@@ -10,11 +10,14 @@ import (
 )
 
 func (s *store) PutLetter(ctx context.Context, l backend.Letter, retention time.Duration, quota *backend.Quota) (bool, error) {
+	sender := "-"
 	if quota == nil {
 		quota = &backend.Quota{Letters: -1}
+	} else if l.Blocked {
+		sender = "!"
 	}
 	reply, err := s.onKnownShelf(ctx, l.Guard, "put", l.ID, l.Group, l.Head, l.Body, strings.Join(l.Subjects, " "), l.Unparsed,
-		millis(retention), quota.Letters, quota.Bytes, l.Padding, l.Budget)
+		millis(retention), quota.Letters, quota.Bytes, l.Padding, l.Budget, sender)
 	if err == nil && reply.Val() == "full" {
 		return false, backend.ErrFull
 	}
@@ -98,13 +101,7 @@ func (s *store) SetFact(ctx context.Context, guard, name string, value []byte) e
 }
 
 func (s *store) Facts(ctx context.Context, guard string) (map[string][]byte, error) {
-	reply := fieldsOf(s.onShelf(ctx, guard, "facts"))
-	facts := map[string][]byte{}
-	for reply.more() {
-		name := reply.text()
-		facts[name] = []byte(reply.text())
-	}
-	return facts, reply.err
+	return fieldsOf(s.onShelf(ctx, guard, "facts")).hash()
 }
 
 func (s *store) Guards(ctx context.Context) ([]string, error) {

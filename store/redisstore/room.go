@@ -11,6 +11,7 @@ func (s *store) Room(ctx context.Context, shelf string) (backend.Room, error) {
 	return backend.Room{
 		Charged: backend.Quota{Letters: int(reply.number()), Bytes: reply.number()},
 		Trusted: backend.Quota{Letters: int(reply.number()), Bytes: reply.number()},
+		Blocked: backend.Quota{Letters: int(reply.number()), Bytes: reply.number()},
 		Used:    reply.number(), Size: reply.number(),
 	}, reply.err
 }

@@ -93,6 +93,16 @@ func (f *fields) fail() {
 	}
 }
 
+// hash reads the names and values that are left.
+func (f *fields) hash() (map[string][]byte, error) {
+	all := map[string][]byte{}
+	for f.more() {
+		name := f.text()
+		all[name] = []byte(f.text())
+	}
+	return all, f.err
+}
+
 // letter reads what the script's describe returns, and with whole the body after it.
 func (f *fields) letter(guard string, whole bool) backend.Letter {
 	letter := backend.Letter{

@@ -20,6 +20,7 @@ var exampleConsumers = map[string][]string{
 	"accounts":        {"delete-account guarded"},
 	"bookings":        {"Book a room guarded"},
 	"cloudevents":     {"charge-card guarded"},
+	"console":         {"charge-card guarded", "ship-order guarded", "send-receipt guarded"},
 	"producer-java":   nil,
 	"ledger":          {"post-entry guarded"},
 	"payments":        {"unguarded unguarded", "charge-card guarded"},

@@ -51,7 +51,6 @@ function operations.put(id, group, head, body, subjects, is_unparsed, retention,
   end
   local cost, under_quota = cost_of(#head + #body, subjects), tonumber(max_letters) >= 0
   local size = under_quota and cost or 0
-  sender = sender or nobody
   if not under_quota or padding ~= '0' then
     local _, spent = account(trusted)
     if (budget ~= '0' and spent >= tonumber(budget)) or crowded(spent) then
@@ -67,7 +66,9 @@ function operations.put(id, group, head, body, subjects, is_unparsed, retention,
       end
       return 0
     end
-    charge(id, size)
+    if sender ~= blocked then
+      charge(id, size)
+    end
   end
   local at, expiry = tick(), now + retention
   redis.call('HSET', letter_key(id), 'head', head, 'body', body)

@@ -52,11 +52,14 @@ end
 -- fits reports whether the quota and the sender's share have room for more letters (1 or 0) and bytes.
 local function fits(letters, bytes, max_letters, max_bytes, sender)
   local all_letters, all_bytes = quota_spent()
+  if sender == blocked then
+    all_letters, all_bytes = account(blocked)
+  end
   max_letters, max_bytes = tonumber(max_letters), tonumber(max_bytes)
   if (letters > 0 and all_letters >= max_letters) or all_bytes + bytes > max_bytes or crowded(all_bytes + bytes, not is_held) then
     return false
   end
-  if sender == nobody or sender == trusted then
+  if sender == nobody or sender == trusted or sender == blocked then
     return true
   end
   local own_letters, own_bytes = account(sender)
@@ -127,7 +130,7 @@ function operations.room()
     return false
   end
   local reply = {}
-  for _, pair in ipairs({ { quota_spent() }, { account(trusted) }, { memory() } }) do
+  for _, pair in ipairs({ { quota_spent() }, { account(trusted) }, { account(blocked) }, { memory() } }) do
     append(reply, { int(pair[1]), int(pair[2]) })
   end
   return reply

@@ -10,7 +10,7 @@
 --   unparsed        set of IDs
 --   charged         hash: ID to the bytes that it takes of the quota
 --   ledger          sorted set: "TIME BYTES SENDER" by time stored, for every letter. SENDER is a digest, or * for a
---                   trusted letter, or - for one that is only charged
+--                   trusted letter, or ! for a blocked one, or - for one that is only charged
 --   accounts        hash: letters:SENDER and bytes:SENDER, the ledger's sums. Both expire with the last letter
 --   due, lapses     sorted sets: a released ID by the millisecond it is due, and by that at which its release lapses
 --   lanes           sorted set, all of score 0: "LANE TIME ID", with the time stored in 16 digits
@@ -25,7 +25,7 @@ local shelf = KEYS[1]
 local stored, expires, charged, tally = shelf .. 'stored', shelf .. 'expires', shelf .. 'charged', shelf .. 'tally'
 local groups, group_of, unparsed = shelf .. 'groups', shelf .. 'group_of', shelf .. 'unparsed'
 local due, lapses, history = shelf .. 'due', shelf .. 'lapses', shelf .. 'history'
-local ledger, accounts, trusted, nobody = shelf .. 'ledger', shelf .. 'accounts', '*', '-'
+local ledger, accounts, trusted, blocked, nobody = shelf .. 'ledger', shelf .. 'accounts', '*', '!', '-'
 local lanes, lane_of = shelf .. 'lanes', shelf .. 'lane_of'
 
 local function letter_key(id)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/millguard/millguard/cmd/millguard/internal/audit"
 	"github.com/millguard/millguard/cmd/millguard/internal/audit/render"
+	"github.com/millguard/millguard/internal/textsafe"
 )
 
 func newAudit() *cobra.Command {
@@ -82,7 +83,7 @@ func reportCommand(cmd *cobra.Command, build func(args []string, expect *audit.E
 			return err
 		}
 		for _, note := range expect.Unused(report) {
-			cmd.PrintErrln(printable("millguard: " + f.expect + ": " + note))
+			cmd.PrintErrln(textsafe.Printable("millguard: " + f.expect + ": " + note))
 		}
 		if err := f.write(cmd, report); err != nil {
 			return err
@@ -160,14 +161,14 @@ func (f *auditFlags) write(cmd *cobra.Command, report *audit.Report) error {
 	if wantsJSON(cmd) {
 		err = printJSON(cmd, report)
 	} else {
-		err = render.Text(cmd.OutOrStdout(), report, printable, f.all)
+		err = render.Text(cmd.OutOrStdout(), report, textsafe.Printable, f.all)
 	}
 	save := func(path string, write func(io.Writer, *audit.Report, render.Escape) error) error {
 		if path == "" {
 			return nil
 		}
 		var content bytes.Buffer
-		if err := write(&content, report, printable); err != nil {
+		if err := write(&content, report, textsafe.Printable); err != nil {
 			return err
 		}
 		return os.WriteFile(path, content.Bytes(), 0o644)

@@ -10,6 +10,8 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/millguard/millguard/internal/textsafe"
 )
 
 // errFinding ends a command with status 1, after it has printed a rejection or a finding. Every other error is
@@ -29,7 +31,7 @@ func Main() int {
 	case errors.Is(err, errFinding):
 		return 1
 	default:
-		fmt.Fprintln(os.Stderr, "millguard:", printableLines(err.Error()))
+		fmt.Fprintln(os.Stderr, "millguard:", textsafe.PrintableLines(err.Error()))
 		return 2
 	}
 }
@@ -47,7 +49,10 @@ func newRoot() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
-	root.AddCommand(newAudit(), newCheck(), newDLQ(), newKeys(), newPause(), newResume(), newSchema(), newSign(), newVerify())
+	root.AddCommand(
+		newAudit(), newBlock(), newBlocks(), newCheck(), newConsole(), newDLQ(), newKeys(), newPause(), newResume(), newSchema(), newSign(),
+		newTrace(), newUnblock(), newVerify(), newWorkers(),
+	)
 	defineVersion(root)
 	defineCompletion(root)
 	return root

@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/millguard/millguard/authz"
+	"github.com/millguard/millguard/internal/present"
 	"github.com/millguard/millguard/schema"
-	"github.com/millguard/millguard/verdict"
 )
 
 // flagValues has the values of each flag that takes one of a few, by the flag's name, or by its command's name and its
@@ -21,12 +21,7 @@ var flagValues = map[string][]string{
 	"draft":      texts(schema.Draft4, schema.Draft6, schema.Draft7, schema.Draft2019, schema.Draft2020),
 	"fail-on":    {"low", "medium", "high", "never"},
 	"sasl":       {"plain", "scram-sha-256", "scram-sha-512", "oauthbearer"},
-	"reason": texts(
-		verdict.TooLarge, verdict.Unsigned, verdict.BadToken, verdict.UnknownKey, verdict.WrongAudience, verdict.Tampered,
-		verdict.Stale, verdict.FromFuture, verdict.Malformed, verdict.OutOfBounds, verdict.Ambiguous, verdict.Schema,
-		verdict.UnknownType, verdict.Forbidden, verdict.MissingID, verdict.IDConflict, verdict.RateLimited, verdict.OrderGap,
-		verdict.AttemptsExhausted, verdict.HandlerRejected, verdict.ReplayDeclined, verdict.Imported,
-	),
+	"reason":     texts(present.Reasons...),
 }
 
 func texts[T ~string](values ...T) (texts []string) {

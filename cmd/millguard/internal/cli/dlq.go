@@ -5,17 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/millguard/millguard/deadletter"
 	"github.com/millguard/millguard/internal/letter"
-	"github.com/millguard/millguard/verdict"
 )
 
 const keysVar = "MILLGUARD_DLQ_KEYS"
@@ -23,20 +19,25 @@ const keysVar = "MILLGUARD_DLQ_KEYS"
 func newDLQ() *cobra.Command {
 	dlq := &cobra.Command{
 		Use:   "dlq",
-		Short: "Count, inspect, replay, discard and erase dead letters; show and skip gaps",
+		Short: "Count, inspect, replay, amend, discard and erase dead letters; show and skip gaps",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return fmt.Errorf("name a command; see '%s --help'", cmd.CommandPath())
 		},
 	}
 	defineStoreFlag(dlq)
-	dlq.PersistentFlags().String("keys", "", "`FILE` of the keys that encrypt the letters (default: the keys in $"+keysVar+")")
+	defineKeys(dlq)
 	defineActor(dlq)
 	dlq.AddCommand(
-		newDLQStatus(), newDLQList(), newDLQShow(), newDLQDrain(), newDLQDiscard(), newDLQErase(), newDLQGaps(), newDLQSkip(),
+		newDLQStatus(), newDLQList(), newDLQShow(), newDLQDrain(), newDLQDrains(), newDLQStop(), newDLQAmend(), newDLQDiscard(),
+		newDLQErase(), newDLQGaps(), newDLQSkip(),
 		newDLQExport(), newDLQImport(), newDLQDataMap(), newDLQHistory(), newDLQKeygen(), newDLQReencrypt(),
 	)
 	return dlq
+}
+
+func defineKeys(cmd *cobra.Command) {
+	cmd.PersistentFlags().String("keys", "", "`FILE` of the keys that encrypt the letters (default: the keys in $"+keysVar+")")
 }
 
 func defineActor(cmd *cobra.Command) {
@@ -93,8 +94,8 @@ func refuseEmptyFlags(cmd *cobra.Command) error {
 }
 
 func checkLetterID(id string) error {
-	if !letter.IsID(id) {
-		return fmt.Errorf("%q is not a letter's ID, which is 32 hex digits as 'dlq list' shows", id)
+	if !letter.StartsID(strings.ToLower(strings.TrimSpace(id))) {
+		return fmt.Errorf("%q is not a letter's ID, which is 32 hex digits as 'dlq list' shows, or the first 8 or more; 'trace' takes a message's ID", id)
 	}
 	return nil
 }
@@ -104,8 +105,17 @@ func clientOptions(cmd *cobra.Command) ([]deadletter.Option, error) {
 	if actor, _ := cmd.Flags().GetString("actor"); cmd.Flags().Changed("actor") {
 		opts = append(opts, deadletter.WithActor(actor))
 	}
+	keys, err := letterKeys(cmd)
+	if keys != nil {
+		opts = append(opts, deadletter.WithKeys(keys))
+	}
+	return opts, err
+}
+
+// letterKeys returns nil if there are none.
+func letterKeys(cmd *cobra.Command) (*deadletter.Keys, error) {
 	if cmd.Flags().Lookup("keys") == nil {
-		return opts, nil
+		return nil, nil
 	}
 	source, text := "$"+keysVar, []byte(os.Getenv(keysVar))
 	if file, _ := cmd.Flags().GetString("keys"); file != "" {
@@ -115,82 +125,13 @@ func clientOptions(cmd *cobra.Command) ([]deadletter.Option, error) {
 		}
 		source = file
 	} else if len(text) == 0 {
-		return opts, nil
+		return nil, nil
 	}
 	keys, err := deadletter.ParseKeys(text)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", source, err)
 	}
-	return append(opts, deadletter.WithKeys(keys)), nil
-}
-
-// filterFlags are the flags that select letters.
-type filterFlags struct {
-	deadletter.Filter
-	cmd          *cobra.Command
-	since, until string
-}
-
-var filterNames = []string{"guard", "reason", "fingerprint", "issuer", "since", "until", "id"}
-
-func defineFilter(cmd *cobra.Command) *filterFlags {
-	f, flags := &filterFlags{cmd: cmd}, cmd.Flags()
-	flags.StringVar(&f.Guard, "guard", "", "only this guard's letters")
-	flags.StringVar((*string)(&f.Reason), "reason", "", "only letters with this reason `CODE`")
-	flags.StringVar(&f.Fingerprint, "fingerprint", "", "only letters with this failure fingerprint")
-	flags.StringVar(&f.Issuer, "issuer", "", "only letters verified as this issuer's")
-	flags.StringVar(&f.since, "since", "", "only letters rejected since `TIME`: 90m, 3d, 2026-01-31 (UTC) or RFC 3339")
-	flags.StringVar(&f.until, "until", "", "only letters rejected before `TIME`")
-	flags.StringSliceVar(&f.IDs, "id", nil, "only the letters with these IDs")
-	return f
-}
-
-func (f *filterFlags) parse() (err error) {
-	if f.Reason != "" && !slices.Contains(letterReasons, f.Reason) {
-		return fmt.Errorf("--reason %q is none of %v", f.Reason, letterReasons)
-	}
-	for _, id := range f.IDs {
-		if err := checkLetterID(id); err != nil {
-			return err
-		}
-	}
-	if f.Since, err = parseMoment("since", f.since); err == nil {
-		f.Until, err = parseMoment("until", f.until)
-	}
-	if err == nil && !f.Until.IsZero() && !f.Since.Before(f.Until) {
-		return errors.New("--since is not before --until; a time such as 3d means that long ago")
-	}
-	return err
-}
-
-func (f *filterFlags) given() bool { return slices.ContainsFunc(filterNames, f.cmd.Flags().Changed) }
-
-var letterReasons = []verdict.Reason{
-	verdict.TooLarge, verdict.Unsigned, verdict.BadToken, verdict.UnknownKey, verdict.WrongAudience, verdict.Tampered,
-	verdict.Stale, verdict.FromFuture, verdict.Malformed, verdict.OutOfBounds, verdict.Ambiguous, verdict.Schema,
-	verdict.UnknownType, verdict.Forbidden, verdict.MissingID, verdict.IDConflict, verdict.RateLimited, verdict.OrderGap,
-	verdict.AttemptsExhausted, verdict.HandlerRejected, verdict.ReplayDeclined, verdict.Imported,
-}
-
-// parseMoment reads a time, or how long ago it was.
-func parseMoment(flag, text string) (time.Time, error) {
-	if text == "" {
-		return time.Time{}, nil
-	}
-	if ago, err := time.ParseDuration(text); err == nil && ago >= 0 {
-		return time.Now().Add(-ago), nil
-	}
-	if number, isDays := strings.CutSuffix(text, "d"); isDays {
-		if days, err := strconv.ParseUint(number, 10, 16); err == nil {
-			return time.Now().Add(-time.Duration(days) * 24 * time.Hour), nil
-		}
-	}
-	for _, layout := range []string{time.RFC3339, time.DateOnly} {
-		if at, err := time.Parse(layout, text); err == nil {
-			return at, nil
-		}
-	}
-	return time.Time{}, fmt.Errorf("--%s %q is not a time such as 90m, 3d, 2026-01-31 or 2026-01-31T09:00:00Z", flag, text)
+	return keys, nil
 }
 
 func defineYes(cmd *cobra.Command) { cmd.Flags().Bool("yes", false, "do not ask first") }
@@ -229,4 +170,7 @@ func requireWhy(why string) error {
 	return nil
 }
 
-const noMatch = "No letter matches."
+const (
+	noMatch = "No letter matches."
+	noGuard = "No guard has registered in this store. If one should have, check the URL and its prefix."
+)

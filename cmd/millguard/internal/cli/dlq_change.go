@@ -9,6 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millguard/millguard/deadletter"
+	"github.com/millguard/millguard/internal/present"
+	"github.com/millguard/millguard/internal/textsafe"
 )
 
 func newDLQDiscard() *cobra.Command {
@@ -22,33 +24,30 @@ func newDLQDiscard() *cobra.Command {
 			return errors.New("give either a filter, such as --reason or --id, or --all")
 		}
 		return errors.Join(requireWhy(*why), filter.parse())
-	}, func(client *deadletter.Client) error {
+	}, filter.resolved(func(client *deadletter.Client) error {
 		groups, err := client.Groups(cmd.Context(), filter.Filter)
 		if err != nil {
 			return err
 		}
-		matching, newest := 0, time.Time{}
+		matching, until := present.Seen(groups)
 		for _, g := range groups {
-			if matching += g.Letters; g.Newest.After(newest) {
-				newest = g.Newest
-			}
-			cmd.PrintErrln(printable(fmt.Sprintf("%s  %s  %s  %s", g.Guard, g.Reason, g.Fingerprint, plural(g.Letters, "letter"))))
+			cmd.PrintErrln(textsafe.Printable(fmt.Sprintf("%s  %s  %s  %s", g.Guard, g.Reason, g.Fingerprint, present.Plural(g.Letters, "letter"))))
 		}
 		if matching == 0 {
 			cmd.PrintErrln(noMatch)
 			return printCount(cmd, "Discarded", 0)
 		}
-		if err := confirm(cmd, "Delete %s for good?", plural(matching, "letter")); err != nil {
+		if err := confirm(cmd, "Delete %s for good?", present.Plural(matching, "letter")); err != nil {
 			return err
 		}
 		// Letters that came while the operator was reading are not theirs to discard.
-		filter.Until = newest.Add(time.Microsecond)
+		filter.Until = until
 		discarded, err := client.Discard(cmd.Context(), filter.Filter, *why)
 		if err == nil && discarded < matching {
 			cmd.PrintErrln("Letters that are in a release were left.")
 		}
 		return errors.Join(err, printCount(cmd, "Discarded", discarded))
-	})
+	}))
 }
 
 func newDLQErase() *cobra.Command {
@@ -69,7 +68,7 @@ func newDLQErase() *cobra.Command {
 	return onLetters(cmd, nil, func(client *deadletter.Client) error {
 		if !erasure.DryRun && !saidYes(cmd) {
 			trial := erasure
-			trial.DryRun = true
+			trial.DryRun, trial.Why = true, ""
 			receipt, err := client.Erase(cmd.Context(), trial)
 			if err != nil {
 				return err
@@ -78,14 +77,14 @@ func newDLQErase() *cobra.Command {
 				receipt.DryRun = false
 				return printReceipt(cmd, receipt)
 			}
-			if err := confirm(cmd, "Erase %s for good?", plural(receipt.Total(), "stored message")); err != nil {
+			if err := confirm(cmd, "Erase %s for good?", present.Plural(receipt.Total(), "stored message")); err != nil {
 				return err
 			}
 		}
 		receipt, err := client.Erase(cmd.Context(), erasure)
 		if err != nil {
 			if receipt.Total() > 0 {
-				err = fmt.Errorf("%w; it had got through %s, so run it again", err, plural(receipt.Total(), "stored message"))
+				err = fmt.Errorf("%w; it had got through %s, so run it again", err, present.Plural(receipt.Total(), "stored message"))
 			}
 			return err
 		}
@@ -104,15 +103,15 @@ func printReceipt(cmd *cobra.Command, receipt deadletter.Receipt) error {
 	lines := []string{fmt.Sprintf("Erasure %s at %s by %s", receipt.Reference, receipt.At.Format(time.RFC3339), receipt.Actor)}
 	for _, g := range receipt.Guards {
 		lines = append(lines, fmt.Sprintf("  %s: %s %s, %s and the outputs of %s",
-			g.Guard, verb, plural(g.Letters, "letter"), plural(g.Held, "held message"), plural(g.Outputs, "message")))
+			g.Guard, verb, present.Plural(g.Letters, "letter"), present.Plural(g.Held, "held message"), present.Plural(g.Outputs, "message")))
 		if g.Held > 0 {
 			lines = append(lines, "    an erased message that had a place in a sequence leaves a gap; see 'dlq gaps'")
 		}
 		if g.Unparsed > 0 {
-			lines = append(lines, fmt.Sprintf("    NOT SEARCHED: %s that could not be parsed; scan with --text", plural(g.Unparsed, "letter")))
+			lines = append(lines, fmt.Sprintf("    NOT SEARCHED: %s that could not be parsed; scan with --text", present.Plural(g.Unparsed, "letter")))
 		}
 		if g.Unreadable > 0 {
-			lines = append(lines, fmt.Sprintf("    NOT SEARCHED: %s that could not be opened; pass --keys", plural(g.Unreadable, "record")))
+			lines = append(lines, fmt.Sprintf("    NOT SEARCHED: %s that could not be opened; pass --keys", present.Plural(g.Unreadable, "record")))
 		}
 	}
 	lines = append(lines, "Data may remain in:")

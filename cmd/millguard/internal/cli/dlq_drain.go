@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -16,6 +15,8 @@ import (
 	"golang.org/x/term"
 
 	"github.com/millguard/millguard/deadletter"
+	"github.com/millguard/millguard/internal/present"
+	"github.com/millguard/millguard/internal/textsafe"
 )
 
 func newDLQDrain() *cobra.Command {
@@ -45,7 +46,7 @@ func newDLQDrain() *cobra.Command {
 			return errors.Join(requireWhy(cfg.Why), filter.parse())
 		}
 		return filter.parse()
-	}, func(client *deadletter.Client) error {
+	}, filter.resolved(func(client *deadletter.Client) error {
 		cfg.Filter = filter.Filter
 		plan, err := client.Plan(cmd.Context(), cfg)
 		if err != nil {
@@ -56,17 +57,16 @@ func newDLQDrain() *cobra.Command {
 			return err
 		}
 		if !*release {
-			cmd.PrintErrf("This was a dry run. To release %s, add --release and --why.\n", plural(total, "letter"))
+			cmd.PrintErrf("This was a dry run. To release %s, add --release and --why.\n", present.Plural(total, "letter"))
 			return nil
 		}
-		if err := confirm(cmd, "Release %s at %g a second?", plural(total, "letter"), cfg.Rate); err != nil {
+		if err := confirm(cmd, "Release %s at %g a second?", present.Plural(total, "letter"), cfg.Rate); err != nil {
 			return err
 		}
 		// No more is released than the operator agreed to, and nothing that came while they were reading.
-		newest := slices.MaxFunc(plan, func(a, b deadletter.PlannedGroup) int { return a.Newest.Compare(b.Newest) }).Newest
-		cfg.Limit, cfg.Filter.Until = total, newest.Add(time.Microsecond)
+		cfg.Limit, cfg.Filter.Until = total, present.Sum(plan).Newest.Add(time.Microsecond)
 		return drain(cmd, client, cfg)
-	})
+	}))
 }
 
 // printPlan shows the dry run, and returns how many letters would be released.
@@ -76,26 +76,28 @@ func printPlan(cmd *cobra.Command, plan []deadletter.PlannedGroup, cfg deadlette
 		return 0, nil
 	}
 	err := printRecords(cmd, plan, "GUARD,REASON,FINGERPRINT,LETTERS,REJECTED,DATED,KNOWN DONE,MAY HAVE RUN,UNVERIFIED,TO RELEASE", func(g deadletter.PlannedGroup) []any {
-		return []any{g.Guard, g.Reason, g.Fingerprint, g.Letters, ago(g.Oldest), ago(g.OldestMessage), g.KnownDone, g.MayHaveRun, g.Unverified, g.ToRelease}
+		return []any{g.Guard, g.Reason, g.Fingerprint, g.Letters, present.Ago(g.Oldest), present.Ago(g.OldestMessage), g.KnownDone, g.MayHaveRun, g.Unverified, g.ToRelease}
 	})
-	var sum deadletter.PlannedGroup
+	sum := present.Sum(plan)
 	for i, g := range plan {
-		sum.ToRelease, sum.TooOld, sum.Replayed, sum.Released = sum.ToRelease+g.ToRelease, sum.TooOld+g.TooOld, sum.Replayed+g.Replayed, sum.Released+g.Released
 		if i == 0 || plan[i-1].Guard != g.Guard {
-			cmd.PrintErrln(g.Guard, replayAdvice(g))
+			cmd.PrintErrln(g.Guard, present.ReplayAdvice(g))
 			if g.Stopped != "" {
-				cmd.PrintErrln(g.Guard, printable(g.Stopped)+".")
+				cmd.PrintErrln(g.Guard, textsafe.Printable(g.Stopped)+".")
 			}
 		}
 	}
 	if sum.TooOld > 0 && !cfg.InsecureIncludeOld {
-		cmd.PrintErrf("Left out: %s too old, or of unknown age, for the store to tell whether it, or a later message of its key, already ran. --insecure-include-old takes such letters in.\n", plural(sum.TooOld, "letter"))
+		cmd.PrintErrf("Left out: %s too old, or of unknown age, for the store to tell whether it, or a later message of its key, already ran. --insecure-include-old takes such letters in.\n", present.Plural(sum.TooOld, "letter"))
 	}
 	if sum.Replayed > 0 && !cfg.IncludeReplayed {
-		cmd.PrintErrf("Left out: %s replayed before. --include-replayed takes such letters in.\n", plural(sum.Replayed, "letter"))
+		cmd.PrintErrf("Left out: %s replayed before. --include-replayed takes such letters in.\n", present.Plural(sum.Replayed, "letter"))
+	}
+	if sum.WillFail > 0 {
+		cmd.PrintErrf("Left out: %s that will fail, since the signer is blocked, or the key is revoked or trusted by no live worker.\n", present.Plural(sum.WillFail, "letter"))
 	}
 	if sum.Released > 0 {
-		cmd.PrintErrf("Left out: %s in another release.\n", plural(sum.Released, "letter"))
+		cmd.PrintErrf("Left out: %s in another release.\n", present.Plural(sum.Released, "letter"))
 	}
 	if sum.ToRelease == 0 {
 		cmd.PrintErrln("There is nothing to release.")
@@ -104,18 +106,6 @@ func printPlan(cmd *cobra.Command, plan []deadletter.PlannedGroup, cfg deadlette
 		}
 	}
 	return sum.ToRelease, err
-}
-
-func replayAdvice(g deadletter.PlannedGroup) string {
-	switch {
-	case g.Refused:
-		return "is irreversible and has no replay check, so it replays nothing. Give it WithReplayCheck."
-	case g.ConsumerSeen.IsZero():
-		return "has never had a consumer with the guard's subscriber, and only that takes released letters."
-	case g.Checked:
-		return "will ask its replay check whether each letter is still correct."
-	}
-	return "has no replay check: a letter that passes the other checks runs, however old it is."
 }
 
 func drain(cmd *cobra.Command, client *deadletter.Client, cfg deadletter.DrainConfig) error {
@@ -131,7 +121,7 @@ func drain(cmd *cobra.Command, client *deadletter.Client, cfg deadletter.DrainCo
 			_ = printRecord(cmd, replay)
 		case replay.Fate != deadletter.Done && replay.Fate != deadletter.Duplicate:
 			_ = bar.Clear()
-			fmt.Fprintln(cmd.OutOrStdout(), strings.TrimSpace(printable(fmt.Sprintf("%s %s %s %s", replay.Letter, replay.Fate, replay.Reason, replay.Detail))))
+			fmt.Fprintln(cmd.OutOrStdout(), strings.TrimSpace(textsafe.Printable(fmt.Sprintf("%s %s %s %s", replay.Letter, replay.Fate, replay.Reason, replay.Detail))))
 		}
 		_ = bar.Add(1)
 	}
@@ -140,20 +130,11 @@ func drain(cmd *cobra.Command, client *deadletter.Client, cfg deadletter.DrainCo
 	if errors.Is(err, context.Canceled) {
 		report.Stopped, err = "it was interrupted; run it again to go on", nil
 	}
-	var fates []string
-	for _, fate := range []deadletter.Fate{
-		deadletter.Done, deadletter.Duplicate, deadletter.Ignored, deadletter.Declined, deadletter.Rejected,
-		deadletter.Untaken, deadletter.Unknown, deadletter.Gone,
-	} {
-		if n := report.Fates[fate]; n > 0 || fate == deadletter.Done {
-			fates = append(fates, fmt.Sprint(n, " ", fate))
-		}
-	}
-	lines := []string{fmt.Sprintf("Released %s: %s.", plural(report.Released, "letter"), strings.Join(fates, ", "))}
+	lines := []string{fmt.Sprintf("Released %s: %s.", present.Plural(report.Released, "letter"), present.FatesOf(report))}
 	if report.Stopped != "" && err == nil {
 		lines = append(lines, "The drain stopped: "+report.Stopped)
 	} else if missed := cfg.Limit - report.Released; missed > 0 && err == nil {
-		lines = append(lines, fmt.Sprintf("Not released: %s that went to another drain, were gone, or are behind one of their key that did not run.", plural(missed, "letter")))
+		lines = append(lines, fmt.Sprintf("Not released: %s that went to another drain, were gone, or are behind one of their key that did not run.", present.Plural(missed, "letter")))
 	}
 	if err = errors.Join(err, printSummary(cmd, report, lines...)); err != nil {
 		return err
@@ -162,4 +143,31 @@ func drain(cmd *cobra.Command, client *deadletter.Client, cfg deadletter.DrainCo
 		return errFinding
 	}
 	return nil
+}
+
+func newDLQDrains() *cobra.Command {
+	cmd := &cobra.Command{Use: "drains", Short: "Show the drains that are running anywhere, and the last that have ended"}
+	return onLetters(cmd, nil, func(client *deadletter.Client) error {
+		drains, err := client.Drains(cmd.Context())
+		if err == nil && len(drains) == 0 {
+			cmd.PrintErrln("There has been no drain.")
+		}
+		if len(drains) == 0 {
+			return err
+		}
+		return printRecords(cmd, drains, "REFERENCE,BEGAN,ACTOR,GUARD,OVER,RELEASED,FATES,STOPPED,WHY", func(p deadletter.DrainProgress) []any {
+			return []any{p.Reference, p.Since, p.Actor, p.Guard, p.Over, p.Released, present.FatesOf(p.DrainReport), p.Stopped, p.Why}
+		})
+	})
+}
+
+func newDLQStop() *cobra.Command {
+	cmd := &cobra.Command{Use: "stop REFERENCE", Short: "Stop a drain that 'dlq drains' shows", Args: oneArgument("drain's reference")}
+	why := cmd.Flags().String("why", "", "why, for the history")
+	return onLetters(cmd, nil, func(client *deadletter.Client) error {
+		if err := client.StopDrain(cmd.Context(), cmd.Flags().Arg(0), *why); err != nil {
+			return err
+		}
+		return printSummary(cmd, map[string]string{"stopping": cmd.Flags().Arg(0)}, "The drain is stopping. Letters that a consumer has taken finish.")
+	})
 }

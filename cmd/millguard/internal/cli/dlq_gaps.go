@@ -6,11 +6,12 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/millguard/millguard/deadletter"
+	"github.com/millguard/millguard/internal/present"
+	"github.com/millguard/millguard/internal/textsafe"
 )
 
 func newDLQGaps() *cobra.Command {
@@ -26,54 +27,9 @@ func newDLQGaps() *cobra.Command {
 			return nil
 		}
 		return printRecords(cmd, gaps, "GUARD,KEY,WAITS FOR,WHICH IS,STILL FOR,HELD,LETTERS,MESSAGE ID", func(g deadletter.Gap) []any {
-			return []any{g.Guard, g.Key, g.Next, awaited(g), ago(g.Since), spans(g.Held), spans(g.Letters), lowest(g).MessageID}
+			return []any{g.Guard, g.Key, g.Next, present.Awaited(g), present.Ago(g.Since), present.Spans(g.Held), present.Spans(g.Letters), present.Lowest(g).MessageID}
 		})
 	})
-}
-
-// awaited says where the message is that a key waits for.
-func awaited(g deadletter.Gap) string {
-	switch {
-	case g.Running:
-		return "running"
-	case len(g.Held) > 0 && g.Held[0].Seq == g.Next:
-		return "held"
-	case len(g.Letters) > 0 && g.Letters[0].Seq == g.Next:
-		return "a letter"
-	case g.Started:
-		return "unfinished"
-	}
-	return "missing"
-}
-
-func lowest(g deadletter.Gap) deadletter.Numbered {
-	if len(g.Held) == 0 || (len(g.Letters) > 0 && g.Letters[0].Seq < g.Held[0].Seq) {
-		return g.Letters[0]
-	}
-	return g.Held[0]
-}
-
-func span(from, through int64) string {
-	if from == through {
-		return strconv.FormatInt(from, 10)
-	}
-	return fmt.Sprintf("%d-%d", from, through)
-}
-
-// spans writes sorted numbers as 2-5,7, and only counts those after the first few runs.
-func spans(messages []deadletter.Numbered) string {
-	var runs []string
-	for len(messages) > 0 && len(runs) < 4 {
-		size := 1
-		for size < len(messages) && messages[size].Seq <= messages[size-1].Seq+1 {
-			size++
-		}
-		runs, messages = append(runs, span(messages[0].Seq, messages[size-1].Seq)), messages[size:]
-	}
-	if len(messages) > 0 {
-		return fmt.Sprintf("%s and %d more", strings.Join(runs, ","), len(messages))
-	}
-	return strings.Join(runs, ",")
 }
 
 var isOrderKey = regexp.MustCompile(`^[0-9a-f]{48}$`).MatchString
@@ -115,8 +71,8 @@ func newDLQSkip() *cobra.Command {
 }
 
 func skip(cmd *cobra.Command, client *deadletter.Client, g deadletter.Gap, why string) error {
-	numbers := span(g.Next, g.Through)
-	cmd.PrintErrln(printable(fmt.Sprintf("The key of message %s in %s waits for number %d, which is %s.", lowest(g).MessageID, g.Guard, g.Next, awaited(g))))
+	numbers := present.Span(g.Next, g.Through)
+	cmd.PrintErrln(textsafe.Printable(fmt.Sprintf("The key of message %s in %s waits for number %d, which is %s.", present.Lowest(g).MessageID, g.Guard, g.Next, present.Awaited(g))))
 	if err := confirm(cmd, "Skip %s for good?", numbers); err != nil {
 		return err
 	}
@@ -127,7 +83,7 @@ func skip(cmd *cobra.Command, client *deadletter.Client, g deadletter.Gap, why s
 		return err
 	}
 	if after := slices.DeleteFunc(g.Letters, func(l deadletter.Numbered) bool { return l.Seq <= g.Through }); len(after) > 0 {
-		defer cmd.PrintErrf("The key has %s after the gap (%s), which only 'dlq drain' releases.\n", plural(len(after), "letter"), spans(after))
+		defer cmd.PrintErrf("The key has %s after the gap (%s), which only 'dlq drain' releases.\n", present.Plural(len(after), "letter"), present.Spans(after))
 	}
 	return printSummary(cmd, struct {
 		Guard   string `json:"guard"`

@@ -17,6 +17,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millguard/millguard/deadletter"
+	"github.com/millguard/millguard/internal/present"
+	"github.com/millguard/millguard/internal/textsafe"
 	"github.com/millguard/millguard/sqs"
 )
 
@@ -25,7 +27,7 @@ func newDLQExport() *cobra.Command {
 	filter := defineFilter(cmd)
 	why := cmd.Flags().String("why", "", "why, for the history")
 	output := cmd.Flags().String("output", "", "write to this new `FILE`, readable only by you (default: standard output)")
-	return onLetters(cmd, filter.parse, func(client *deadletter.Client) error {
+	return onLetters(cmd, filter.parse, filter.resolved(func(client *deadletter.Client) error {
 		out, finish := cmd.OutOrStdout(), func(bool) error { return nil }
 		if *output != "" {
 			file, err := os.OpenFile(*output, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
@@ -49,10 +51,10 @@ func newDLQExport() *cobra.Command {
 		if written == 0 {
 			cmd.PrintErrln(noMatch)
 		} else {
-			cmd.PrintErrf("Exported %s. Retention and erasure do not reach the export.\n", plural(written, "letter"))
+			cmd.PrintErrf("Exported %s. Retention and erasure do not reach the export.\n", present.Plural(written, "letter"))
 		}
 		return nil
-	})
+	}))
 }
 
 func newDLQImport() *cobra.Command {
@@ -127,7 +129,7 @@ func importQueue(cmd *cobra.Command, client *deadletter.Client, queue string, un
 	if _, err := client.Status(cmd.Context(), cfg.Guard); err != nil {
 		return 0, err
 	}
-	if err := confirm(cmd, "Move the messages of %s into the store, deleting them from the queue?", printable(queue)); err != nil {
+	if err := confirm(cmd, "Move the messages of %s into the store, deleting them from the queue?", textsafe.Printable(queue)); err != nil {
 		return 0, err
 	}
 	awsConfig, err := config.LoadDefaultConfig(cmd.Context())

@@ -2,13 +2,13 @@ package cli
 
 import (
 	"fmt"
-	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/millguard/millguard/internal/present"
 	"github.com/millguard/millguard/internal/textsafe"
 )
 
@@ -57,7 +57,7 @@ func (g grid) row(cells ...any) {
 		case bool:
 			texts[i] = map[bool]string{true: "yes", false: "no"}[cell]
 		case time.Duration:
-			texts[i] = roughly(cell)
+			texts[i] = present.Roughly(cell)
 		case time.Time:
 			if !cell.IsZero() {
 				texts[i] = cell.UTC().Format(time.RFC3339)
@@ -74,43 +74,15 @@ func (g grid) row(cells ...any) {
 
 // asCell escapes text for a terminal, and marks it as text if a spreadsheet would take it for a formula.
 func asCell(text string) string {
-	if text = printable(text); strings.IndexAny(strings.TrimLeft(text, ` "`), "=+-@") == 0 {
+	if text = textsafe.Printable(text); strings.IndexAny(strings.TrimLeft(text, ` "`), "=+-@") == 0 {
 		return "'" + text
 	}
 	return text
 }
 
-// ago says how long ago a time was, and nothing for no time.
-func ago(at time.Time) string {
-	if at.IsZero() {
-		return ""
-	}
-	return roughly(time.Since(at))
-}
-
-func roughly(d time.Duration) string {
-	switch d = max(0, d); {
-	case d >= 48*time.Hour:
-		return strconv.Itoa(int(d/(24*time.Hour))) + "d"
-	case d >= 2*time.Hour:
-		return strconv.Itoa(int(d/time.Hour)) + "h"
-	case d >= 2*time.Minute:
-		return strconv.Itoa(int(d/time.Minute)) + "m"
-	}
-	return strconv.Itoa(int(d/time.Second)) + "s"
-}
-
-// plural returns a count with its noun.
-func plural(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return strconv.Itoa(n) + " " + noun
-}
-
 // printCount reports how many letters a command changed.
 func printCount(cmd *cobra.Command, verb string, n int) error {
-	return printResult(cmd, map[string]int{strings.ToLower(verb): n}, verb+" "+plural(n, "letter")+".")
+	return printResult(cmd, map[string]int{strings.ToLower(verb): n}, verb+" "+present.Plural(n, "letter")+".")
 }
 
 // printSummary is printResult with printRecord's JSON.

@@ -5,12 +5,15 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/spf13/cobra"
 
 	"github.com/millguard/millguard/deadletter"
+	"github.com/millguard/millguard/internal/present"
 	"github.com/millguard/millguard/internal/textsafe"
+	"github.com/millguard/millguard/verdict"
 )
 
 func newDLQList() *cobra.Command {
@@ -19,16 +22,21 @@ func newDLQList() *cobra.Command {
 	limit := cmd.Flags().Int("limit", 50, "letters on a page")
 	after := cmd.Flags().String("after", "", "start after this `CURSOR`, which the page before printed")
 	groupsOnly := cmd.Flags().Bool("groups", false, "count the groups, and list no letter")
+	content := cmd.Flags().Bool("content", false, "with --groups, show a sample of each one's error text, and record that in the history")
+	why := cmd.Flags().String("why", "", "why you look at those, for the history")
 	cmd.MarkFlagsMutuallyExclusive("groups", "after")
 	cmd.MarkFlagsMutuallyExclusive("groups", "limit")
 	return onLetters(cmd, func() error {
 		if *limit < 1 || *limit > 10_000 {
 			return errors.New("--limit must be from 1 to 10000; 'dlq export' streams any number")
 		}
+		if (*content && !*groupsOnly) || (*why != "" && !*content) {
+			return errors.New("--content goes with --groups, and --why with --content; 'dlq show' has one letter's contents")
+		}
 		return filter.parse()
-	}, func(client *deadletter.Client) error {
+	}, filter.resolved(func(client *deadletter.Client) error {
 		if *groupsOnly {
-			return listGroups(cmd, client, filter.Filter)
+			return listGroups(cmd, client, filter.Filter, *content, *why)
 		}
 		var page []deadletter.Letter
 		for l, err := range client.List(cmd.Context(), filter.Filter, *after) {
@@ -42,10 +50,10 @@ func newDLQList() *cobra.Command {
 			page = append(page, l)
 		}
 		return printLetters(cmd, page)
-	})
+	}))
 }
 
-func listGroups(cmd *cobra.Command, client *deadletter.Client, filter deadletter.Filter) error {
+func listGroups(cmd *cobra.Command, client *deadletter.Client, filter deadletter.Filter, content bool, why string) error {
 	groups, err := client.Groups(cmd.Context(), filter)
 	if err != nil {
 		return err
@@ -54,8 +62,24 @@ func listGroups(cmd *cobra.Command, client *deadletter.Client, filter deadletter
 		cmd.PrintErrln(noMatch)
 		return nil
 	}
-	return printRecords(cmd, groups, "GUARD,REASON,FINGERPRINT,LETTERS,OLDEST,NEWEST,DETAIL", func(g deadletter.Group) []any {
-		return []any{g.Guard, g.Reason, g.Fingerprint, g.Letters, ago(g.Oldest), ago(g.Newest), g.Detail}
+	type shownGroup struct {
+		deadletter.Group
+		Cause string `json:"cause,omitzero"`
+	}
+	shown, header := make([]shownGroup, len(groups)), "GUARD,REASON,FINGERPRINT,LETTERS,OLDEST,NEWEST,DETAIL"
+	for i, g := range groups {
+		if shown[i].Group = g; content {
+			sample, err := client.Content(cmd.Context(), g.Guard, g.Sample, why)
+			if shown[i].Cause = sample.Cause; err != nil && !errors.Is(err, deadletter.ErrNotFound) {
+				return err
+			}
+		}
+	}
+	if content {
+		header += ",ERROR"
+	}
+	return printRecords(cmd, shown, header, func(g shownGroup) []any {
+		return []any{g.Guard, g.Reason, g.Fingerprint, g.Letters, present.Ago(g.Oldest), present.Ago(g.Newest), g.Detail, g.Cause}[:strings.Count(header, ",")+1]
 	})
 }
 
@@ -73,10 +97,14 @@ func printLetters(cmd *cobra.Command, page []deadletter.Letter) error {
 			size = len(page)
 		}
 		if !wantsJSON(cmd) {
-			fmt.Fprintln(cmd.OutOrStdout(), printable(fmt.Sprintf("%s  %s  %s  %s", first.Guard, first.Reason, first.Fingerprint, first.Detail)))
+			fmt.Fprintln(cmd.OutOrStdout(), textsafe.Printable(fmt.Sprintf("%s  %s  %s  %s", first.Guard, first.Reason, first.Fingerprint, first.Detail)))
 		}
-		if err := printRecords(cmd, page[:size], ",LETTER,AGE,ORIGINATOR,MAY HAVE RUN,REPLAYS,MESSAGE ID", func(l deadletter.Letter) []any {
-			return []any{" ", l.ID, ago(l.RejectedAt), originatorOf(l), l.MayHaveRun, l.Replays, l.MessageID}
+		header := ",LETTER,AGE,ORIGINATOR,MAY HAVE RUN,REPLAYS,MESSAGE ID"
+		if first.Reason == verdict.Blocked || first.Reason == verdict.RevokedKey {
+			header += ",DATED,KEY"
+		}
+		if err := printRecords(cmd, page[:size], header, func(l deadletter.Letter) []any {
+			return []any{" ", l.ID, present.Ago(l.RejectedAt), present.Originator(l), l.MayHaveRun, l.Replays, l.MessageID, l.IssuedAt, l.KeyID}[:strings.Count(header, ",")+1]
 		}); err != nil {
 			return err
 		}
@@ -85,19 +113,11 @@ func printLetters(cmd *cobra.Command, page []deadletter.Letter) error {
 	return nil
 }
 
-func originatorOf(l deadletter.Letter) string {
-	if !l.Verified {
-		return "not verified"
-	}
-	return l.Subject + ", verified through " + l.Issuer
-}
-
 // shownLetter is what `show --json` prints.
 type shownLetter struct {
-	deadletter.Letter
-	KnownDone   bool           `json:"known_done"`
-	TooOld      bool           `json:"too_old"`
+	deadletter.Found
 	Message     *shownMessage  `json:"message,omitzero"`
+	Original    textsafe.Data  `json:"original_payload,omitzero"`
 	Unpublished []shownMessage `json:"unpublished,omitzero"`
 	Cause       string         `json:"cause,omitzero"`
 }
@@ -122,7 +142,8 @@ func newDLQShow() *cobra.Command {
 	content := cmd.Flags().Bool("content", false, "also show the payload, metadata, token and error text, and record that in the history")
 	why := cmd.Flags().String("why", "", "why you look at the content, for the history")
 	return onLetters(cmd, func() error { return checkLetterID(cmd.Flags().Arg(0)) }, func(client *deadletter.Client) error {
-		shown, err := findLetter(cmd, client, deadletter.Filter{Guard: *guard, IDs: cmd.Flags().Args()})
+		found, err := client.Find(cmd.Context(), *guard, cmd.Flags().Arg(0))
+		shown := &shownLetter{Found: found}
 		if err == nil && *content {
 			err = shown.addContent(cmd, client, *why)
 		}
@@ -136,33 +157,12 @@ func newDLQShow() *cobra.Command {
 	})
 }
 
-func findLetter(cmd *cobra.Command, client *deadletter.Client, filter deadletter.Filter) (*shownLetter, error) {
-	var found *shownLetter
-	for l, err := range client.List(cmd.Context(), filter, "") {
-		if err != nil {
-			return nil, err
-		}
-		if found != nil {
-			return nil, fmt.Errorf("guards %s and %s both have that letter; choose with --guard", found.Guard, l.Guard)
-		}
-		found = &shownLetter{Letter: l}
-	}
-	if found == nil {
-		return nil, errors.New("there is no such letter; 'dlq history' tells if it was released, discarded, erased or expired")
-	}
-	plan, err := client.Plan(cmd.Context(), deadletter.DrainConfig{Filter: filter})
-	if len(plan) == 1 {
-		found.KnownDone, found.TooOld, found.MayHaveRun = plan[0].KnownDone > 0, plan[0].TooOld > 0, plan[0].MayHaveRun+plan[0].KnownDone > 0
-	}
-	return found, err
-}
-
 func (s *shownLetter) addContent(cmd *cobra.Command, client *deadletter.Client, why string) error {
 	content, err := client.Content(cmd.Context(), s.Guard, s.ID, why)
 	if err != nil {
 		return err
 	}
-	s.Message, s.Cause = new(showMessage(content.Message)), content.Cause
+	s.Message, s.Original, s.Cause = new(showMessage(content.Message)), content.Original, content.Cause
 	for _, output := range content.Outputs {
 		s.Unpublished = append(s.Unpublished, showMessage(output))
 	}
@@ -173,12 +173,24 @@ func (s *shownLetter) print(cmd *cobra.Command) error {
 	table := newGrid(cmd, "")
 	for pair := range slices.Chunk([]any{
 		"letter", s.ID, "guard", s.Guard, "topic", s.Topic, "reason", s.Reason, "detail", s.Detail, "fingerprint", s.Fingerprint,
-		"message ID", s.MessageID, "originator", originatorOf(s.Letter), "dated", s.IssuedAt, "rejected", s.RejectedAt,
+		"message ID", s.MessageID, "originator", present.Originator(s.Letter), "dated", s.IssuedAt, "rejected", s.RejectedAt,
 		"expires", s.ExpiresAt, "attempts", s.Attempts, "known to be done", s.KnownDone, "may have run", s.MayHaveRun,
 		"too old to tell", s.TooOld, "replays", s.Replays, "released now", s.Released, "unpublished outputs", s.Outputs,
 		"payload bytes", s.PayloadSize,
 	}, 2) {
 		table.row(pair...)
+	}
+	if s.KeyID != "" {
+		table.row("key", s.KeyID)
+	}
+	if s.WillFail {
+		table.row("a replay", "will fail: its signer is blocked, or no live worker trusts its key")
+	}
+	if s.Amender != "" {
+		table.row("amended by", s.Amender)
+	}
+	if s.Original != nil {
+		table.row("original payload", string(s.Original))
 	}
 	if s.Trimmed > 0 {
 		table.row("unsigned bytes left out", s.Trimmed)

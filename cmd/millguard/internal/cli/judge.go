@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/millguard/millguard/internal/textsafe"
 	"github.com/millguard/millguard/verdict"
 )
 
@@ -89,7 +90,7 @@ func (j *judge) report(file string, line int, outcome error) error {
 	if line > 0 {
 		file += ":" + strconv.Itoa(line)
 	}
-	_, err := fmt.Fprintln(j.cmd.OutOrStdout(), printable(file+": "+text))
+	_, err := fmt.Fprintln(j.cmd.OutOrStdout(), textsafe.Printable(file+": "+text))
 	return err
 }
 

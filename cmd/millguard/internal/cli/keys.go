@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millguard/millguard/authz"
+	"github.com/millguard/millguard/internal/textsafe"
 )
 
 func newKeys() *cobra.Command {
@@ -162,7 +163,7 @@ func printResult(cmd *cobra.Command, value any, lines ...string) error {
 	}
 	var text bytes.Buffer
 	for _, line := range lines {
-		text.WriteString(printable(line) + "\n")
+		text.WriteString(textsafe.Printable(line) + "\n")
 	}
 	_, err := text.WriteTo(cmd.OutOrStdout())
 	return err

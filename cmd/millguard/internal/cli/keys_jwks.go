@@ -15,10 +15,14 @@ import (
 
 	"github.com/millguard/millguard/authz"
 	"github.com/millguard/millguard/internal/textfile"
+	"github.com/millguard/millguard/internal/textsafe"
 )
 
 // keepUntilMember marks a retired key in a JWKS. Verifiers pass over it: a key works until it is removed.
 const keepUntilMember = "mg_keep_until"
+
+// revokedMember lists a JWKS's revoked keys, by which a guard tells their messages from forgeries. Other readers pass over it.
+const revokedMember = "mg_revoked"
 
 type jsonObject = map[string]json.RawMessage
 
@@ -125,7 +129,7 @@ func (f *keyFile) keys() []*keyMember {
 func (f *keyFile) warnOfUnfit(cmd *cobra.Command, name string) {
 	for i, member := range f.members {
 		if member.ID == "" {
-			cmd.PrintErrln(printable(fmt.Sprintf("millguard: warning: %s: consumers ignore JWK %d, which %s", name, i+1, member.unfit)))
+			cmd.PrintErrln(textsafe.Printable(fmt.Sprintf("millguard: warning: %s: consumers ignore JWK %d, which %s", name, i+1, member.unfit)))
 		}
 	}
 }
@@ -166,6 +170,28 @@ func (f *keyFile) remove(unwanted func(*keyMember) bool) []string {
 		return goes
 	})
 	return removed
+}
+
+// listRevoked adds keys to the revoked ones until a time, and takes out those whose time is over.
+func (f *keyFile) listRevoked(now, until time.Time, keys []*keyMember) error {
+	var listed []jsonObject
+	if text, there := f.top[revokedMember]; there && json.Unmarshal(text, &listed) != nil {
+		return fmt.Errorf("%s is not a list of keys", revokedMember)
+	}
+	listed = slices.DeleteFunc(listed, func(object jsonObject) bool {
+		member, err := parseMember(object)
+		return err == nil && member.expired(now)
+	})
+	for _, member := range keys {
+		member.retire(until)
+		listed = append(listed, member.object)
+	}
+	if delete(f.top, revokedMember); len(listed) == 0 {
+		return nil
+	}
+	var err error
+	f.top[revokedMember], err = json.Marshal(listed)
+	return err
 }
 
 // encode returns a JWKS that consumers accept, or says why they would not.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/millguard/millguard/authz"
 	"github.com/millguard/millguard/internal/defaults"
+	"github.com/millguard/millguard/internal/textsafe"
 )
 
 type rotateFlags struct {
@@ -75,7 +76,7 @@ func (f *rotateFlags) run(cmd *cobra.Command, name string) error {
 		return err
 	}
 	if !wantsJSON(cmd) {
-		cmd.PrintErrln(printable(fmt.Sprintf("Give %s to the consumers first, and then %s to the producer.", name, f.out)))
+		cmd.PrintErrln(textsafe.Printable(fmt.Sprintf("Give %s to the consumers first, and then %s to the producer.", name, f.out)))
 	}
 	return nil
 }
@@ -100,7 +101,7 @@ func (f *rotateFlags) rotate(file *keyFile, result *rotation) (*authz.SigningKey
 			result.Retired = append(result.Retired, member)
 		}
 	}
-	return key, file.add(key.Public())
+	return key, errors.Join(file.listRevoked(now, now, nil), file.add(key.Public()))
 }
 
 func (m *keyMember) describe(now time.Time) string {
@@ -150,6 +151,7 @@ func newKeysRemove() *cobra.Command {
 		Use:   "remove JWKS (--expired | --kid ID...)",
 		Short: "Revoke keys, by taking them out of a JWKS",
 		Long: "Take keys out of JWKS. Once consumers have read it, messages and dead letters signed with them are refused.\n" +
+			"A key that is named stays listed as revoked for 14 days, so that guards can tell its messages from forgeries.\n" +
 			"The last key cannot be removed, since consumers take an empty set for a fault and keep the old one: rotate first.",
 		Example: "  millguard keys remove checkout.jwks.json --expired",
 		Args:    oneArgument("JWKS file"),
@@ -165,6 +167,11 @@ func newKeysRemove() *cobra.Command {
 	return cmd
 }
 
+const revocationNotice = `Once consumers have read %s, this key's waiting messages, the rightful ones too, become dead letters with the
+reason revoked_key (by default up to %d a guard), and none of its letters can be replayed. To stop the key now and drain
+the rightful ones first, use 'millguard block' before you publish the file.
+`
+
 func removeKeys(cmd *cobra.Command, name string, ids []string, expired bool) error {
 	var removed []string
 	if err := editKeyFile(cmd, name, func(file *keyFile) error {
@@ -175,6 +182,7 @@ func removeKeys(cmd *cobra.Command, name string, ids []string, expired bool) err
 				revoked[member.thumbprint] = true
 			}
 		}
+		listed := slices.DeleteFunc(file.keys(), func(m *keyMember) bool { return !revoked[m.thumbprint] })
 		removed = file.remove(func(m *keyMember) bool { return revoked[m.thumbprint] || expired && m.expired(now) })
 		for _, id := range ids {
 			if !slices.Contains(removed, id) {
@@ -184,7 +192,10 @@ func removeKeys(cmd *cobra.Command, name string, ids []string, expired bool) err
 		if len(file.keys()) == 0 {
 			return fmt.Errorf("%s would have no key left, and consumers would keep the old set; rotate first", name)
 		}
-		return nil
+		if len(ids) > 0 && !wantsJSON(cmd) {
+			cmd.PrintErrf(revocationNotice, textsafe.Printable(name), defaults.BlockedLetters)
+		}
+		return file.listRevoked(now, now.Add(defaults.LetterRetention), listed)
 	}); err != nil {
 		return err
 	}

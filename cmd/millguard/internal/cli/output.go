@@ -3,11 +3,9 @@ package cli
 import (
 	"encoding/json"
 	"fmt"
-	"strconv"
 	"strings"
 	"unicode"
 	"unicode/utf16"
-	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 )
@@ -36,29 +34,4 @@ func printJSON(cmd *cobra.Command, value any) error {
 	}
 	_, err = fmt.Fprintln(cmd.OutOrStdout(), line.String())
 	return err
-}
-
-// printable escapes whatever a terminal would act on and not show, line ends included.
-func printable(text string) string {
-	var out strings.Builder
-	for len(text) > 0 {
-		r, size := utf8.DecodeRuneInString(text)
-		if unicode.IsPrint(r) && (r != utf8.RuneError || size > 1) {
-			out.WriteString(text[:size])
-		} else {
-			quoted := strconv.Quote(text[:size])
-			out.WriteString(quoted[1 : len(quoted)-1])
-		}
-		text = text[size:]
-	}
-	return out.String()
-}
-
-// printableLines is printable for text that is meant to span lines.
-func printableLines(text string) string {
-	lines := strings.Split(strings.ReplaceAll(text, "\t", "  "), "\n")
-	for i, line := range lines {
-		lines[i] = printable(line)
-	}
-	return strings.Join(lines, "\n")
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millguard/millguard/deadletter"
+	"github.com/millguard/millguard/internal/present"
 )
 
 // onStop gives pause or resume their flags.
@@ -54,7 +55,7 @@ func newPause() *cobra.Command {
 func warnOfWorkers(cmd *cobra.Command, report deadletter.PauseReport) {
 	if seen := report.OldWorkerSeen; !seen.IsZero() {
 		cmd.PrintErrf("A worker with a millguard that knows no pause announced itself %s ago, at %s.\n"+
-			"If it still runs it will NOT obey: stop it, or upgrade it.\n", ago(seen), seen.UTC().Format(time.RFC3339))
+			"If it still runs it will NOT obey: stop it, or upgrade it.\n", present.Ago(seen), seen.UTC().Format(time.RFC3339))
 	}
 	if !report.StopsDeliveries {
 		cmd.PrintErrln("The store knows of no subscriber that will end its subscription, so deliveries may go on:\n" +
@@ -66,7 +67,7 @@ func warnOfWorkers(cmd *cobra.Command, report deadletter.PauseReport) {
 
 // pausedText ends with the operator's own words.
 func pausedText(p deadletter.Pause) string {
-	return fmt.Sprintf("paused since %s (%s), by %s: %s", p.Since.UTC().Format(time.RFC3339), ago(p.Since), p.Actor, p.Why)
+	return fmt.Sprintf("paused since %s (%s), by %s: %s", p.Since.UTC().Format(time.RFC3339), present.Ago(p.Since), p.Actor, p.Why)
 }
 
 func newResume() *cobra.Command {
@@ -85,7 +86,7 @@ func newResume() *cobra.Command {
 		case report.StillOpen:
 			text = fmt.Sprintf("Ended the pause of %s, but its circuit breaker is open. A probe that succeeds closes it, and so does another resume.", guard)
 		case !report.Ended.Since.IsZero():
-			text = fmt.Sprintf("Resumed %s after %s.", guard, ago(report.Ended.Since))
+			text = fmt.Sprintf("Resumed %s after %s.", guard, present.Ago(report.Ended.Since))
 		}
 		return printSummary(cmd, report, text)
 	})

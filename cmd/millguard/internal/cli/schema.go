@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/millguard/millguard/internal/textsafe"
 	"github.com/millguard/millguard/schema"
 )
 
@@ -76,7 +77,7 @@ func printFindings(cmd *cobra.Command, file string, findings []schema.Finding) e
 		return (&judge{cmd: cmd}).report(file, 0, nil)
 	}
 	for _, f := range findings {
-		if _, err := fmt.Fprintln(cmd.OutOrStdout(), printable(file+": "+f.String())); err != nil {
+		if _, err := fmt.Fprintln(cmd.OutOrStdout(), textsafe.Printable(file+": "+f.String())); err != nil {
 			return err
 		}
 	}

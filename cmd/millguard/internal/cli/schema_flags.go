@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/millguard/millguard/internal/textsafe"
 	"github.com/millguard/millguard/schema"
 )
 
@@ -74,7 +75,7 @@ func compileFile(cmd *cobra.Command, file, role string, opts []schema.Option) (*
 	}
 	compiled, err := schema.CompileFS(os.DirFS(filepath.Dir(file)), filepath.Base(file)+fragment, opts...)
 	for _, warning := range compiled.Warnings() {
-		cmd.PrintErrln(printable("warning: " + warning))
+		cmd.PrintErrln(textsafe.Printable("warning: " + warning))
 	}
 	return compiled, err
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millguard/millguard/cmd/millguard/internal/infer"
+	"github.com/millguard/millguard/internal/textsafe"
 )
 
 func newSchemaInfer() *cobra.Command {
@@ -75,7 +76,7 @@ func readSamples(cmd *cobra.Command, samples *infer.Samples, name string, arrays
 		return err
 	}
 	if samples.Count() == before {
-		cmd.PrintErrln(printable(name + ": holds no sample"))
+		cmd.PrintErrln(textsafe.Printable(name + ": holds no sample"))
 	}
 	return nil
 }
@@ -89,7 +90,7 @@ func printInferred(cmd *cobra.Command, samples *infer.Samples, hints infer.Hints
 		return err
 	}
 	for _, note := range notes {
-		cmd.PrintErrln(printable(note))
+		cmd.PrintErrln(textsafe.Printable(note))
 	}
 	cmd.PrintErrf("Samples read: %d. Review the schema: it refuses members and types that they do not show.\n", samples.Count())
 	if wantsJSON(cmd) {

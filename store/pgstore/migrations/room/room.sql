@@ -4,8 +4,8 @@
 -- Every writer locks its shelf first. The locks that follow keep out no reader, so there is no deadlock with workers.
 LOCK TABLE shelves IN EXCLUSIVE MODE;
 
--- A letter has a weight if it is trusted, when its sender is empty, or if it is held for a sender. Triggers keep the sums
--- of the weights, whichever release changes a letter.
+-- A letter has a weight if it is trusted, when its sender is empty, if it is blocked, when that is "!", or if it is held for
+-- a sender. Triggers keep the sums of the weights, whichever release changes a letter.
 CREATE TABLE letter_weights (
   letter bigint PRIMARY KEY REFERENCES letters ON DELETE CASCADE,
   bytes  bigint NOT NULL,
@@ -124,7 +124,13 @@ BEGIN
   IF trusted AND _budget > 0 AND EXISTS (SELECT FROM letter_accounts WHERE guard = _guard AND sender = '' AND bytes >= _budget) THEN
     RETURN NULL;
   END IF;
-  IF _quota_letters IS NOT NULL THEN
+  IF _sender = '!' THEN
+    IF (SELECT coalesce(sum(letters), 0) >= _quota_letters OR coalesce(sum(bytes), 0) + cost > _quota_bytes
+        FROM letter_accounts WHERE guard = _guard AND sender = _sender) THEN
+      PERFORM count_dropped(_guard);
+      RETURN false;
+    END IF;
+  ELSIF _quota_letters IS NOT NULL THEN
     size := CASE WHEN trusted THEN _padding ELSE cost END;
     UPDATE shelves SET quota_letters = quota_letters + 1, quota_bytes = quota_bytes + size
     WHERE guard = _guard AND quota_letters < _quota_letters AND quota_bytes + size <= _quota_bytes
