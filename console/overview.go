@@ -174,6 +174,8 @@ func (g *guardView) diagnose() {
 		add(!dead, caution, "mixed workers", time.Time{}, own, "Workers", text)
 	}
 	add(g.Letters > 0, caution, "has letters", g.Oldest, letters, "Letters", "has "+plural(g.Letters, "dead letter"))
+	add(!g.OldestHeld.IsZero() && time.Since(g.OldestHeld) > 5*time.Minute, caution, "holding", g.OldestHeld, link("gaps", "guard", g.Guard), "Gaps",
+		"has messages that wait for their turn or their rate")
 	add(time.Since(g.LastExpired) < time.Hour, caution, "expiring", time.Time{}, link("history", "guard", g.Guard), "History",
 		fmt.Sprintf("loses messages that nobody handled in time: %s in all, the last %s ago", count(g.Expired), present.Ago(g.LastExpired)))
 	add(g.Fullest().Fullness() >= 0.6 && !g.Quotas.Full, caution, "filling up", time.Time{}, own, "Room",

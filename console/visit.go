@@ -142,8 +142,8 @@ func (v *visit) explain(err error) int {
 	case errors.Is(err, deadletter.ErrNotAmendable), errors.Is(err, deadletter.ErrMayHaveRun), errors.Is(err, deadletter.ErrNoGap):
 		return http.StatusConflict
 	case !v.storeAnswers():
-		v.Problem = "The store does not answer, so workers are waiting too. What you typed is still here; if it was a change, " +
-			"see the history for how far it got. The error: " + text
+		v.Problem = "The store does not answer (" + text + "). What you typed is still here. If you asked for a change, " +
+			"the history will tell how far it got."
 		return http.StatusServiceUnavailable
 	}
 	return http.StatusUnprocessableEntity

@@ -26,6 +26,8 @@ type Status struct {
 	// Held counts the messages that wait in the store, those of the Inbox too. They raise no alarm until their quota fills.
 	Held  int   `json:"held"`
 	Inbox Inbox `json:"inbox,omitzero"`
+	// OldestHeld is when the first of those outside the Inbox, which wait for their turn or their rate, was stored.
+	OldestHeld time.Time `json:"oldest_held,omitzero"`
 	// Pause and Breaker are zero unless they stop the guard. CatchingUp says that the last stop's backlog may still be there.
 	Pause      Pause    `json:"pause,omitzero"`
 	Breaker    Breaker  `json:"breaker,omitzero"`
@@ -108,7 +110,10 @@ func (c *Client) countHeld(ctx context.Context, status *Status, shelf string) er
 	if status.Held, status.Expired = status.Held+held.Letters, status.Expired+held.Expired; held.ExpiredAt.After(status.LastExpired) {
 		status.LastExpired = held.ExpiredAt.UTC()
 	}
-	if err != nil || held.Letters == 0 || shelf != backend.InboxShelf(status.Guard) {
+	if shelf != backend.InboxShelf(status.Guard) {
+		status.OldestHeld = oldest(held)
+		return err
+	} else if err != nil || held.Letters == 0 {
 		return err
 	}
 	backlog, err := c.store.Backlog(ctx, shelf, maxReady)

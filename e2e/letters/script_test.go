@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"strconv"
 	"strings"
@@ -75,7 +76,8 @@ func (*stage) exits(ts *testscript.TestScript, args []string) {
 	}
 }
 
-// setGuard is "guard [irreversible] [checked] [brief] [KEYFILE]". Its replay check declines an amount of 13.
+// setGuard is "guard [irreversible] [checked] [brief] [amender] [KEYFILE]". Its replay check declines an amount of 13, and its
+// amender's key is put in ann.key.
 func (s *stage) setGuard(ts *testscript.TestScript, args []string) {
 	opts := []millguard.Option{millguard.WithSubjectFields("/email")}
 	for _, arg := range args {
@@ -84,6 +86,9 @@ func (s *stage) setGuard(ts *testscript.TestScript, args []string) {
 			opts = append(opts, millguard.Irreversible())
 		case "checked":
 			opts = append(opts, millguard.WithReplayCheck(func(_ context.Context, o order, _ time.Duration) (bool, error) { return o.Amount != 13, nil }))
+		case "amender":
+			opts = append(opts, trustAnn())
+			ts.Check(os.WriteFile(ts.MkAbs("ann.key"), rig.Must(annsKey.InsecureExport()), 0o600))
 		case "brief":
 			opts = append(opts, millguard.WithLetterRetention(time.Millisecond))
 		default:

@@ -9,7 +9,7 @@ import (
 	"testing"
 )
 
-// Chromium starts a headless browser that can resolve no host name, and returns its DevTools URL.
+// Chromium starts a headless browser that can reach no host but loopback, and returns its DevTools URL.
 func Chromium(tb testing.TB) string {
 	tb.Helper()
 	program := Program(tb, "chromium", "chromium-browser", "google-chrome")
@@ -20,9 +20,9 @@ func Chromium(tb testing.TB) string {
 	}
 	tb.Cleanup(func() { _ = os.RemoveAll(profile) })
 	args := []string{
-		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
+		"--headless", "--disable-gpu", "--hide-scrollbars", "--disable-quic", "--no-first-run", "--disable-background-networking",
 		"--disable-component-update", "--disable-sync", "--disable-dev-shm-usage",
-		"--host-resolver-rules=MAP * ~NOTFOUND", "--remote-debugging-port=0", "--user-data-dir=" + profile,
+		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost", "--remote-debugging-port=0", "--user-data-dir=" + profile,
 	}
 	if os.Geteuid() == 0 {
 		args = append(args, "--no-sandbox") // It will not start as root otherwise.
