@@ -70,13 +70,18 @@ const (
 func (c *Client) Drain(ctx context.Context, cfg DrainConfig) (DrainReport, error) {
 	err := errors.Join(cfg.setDefaults(), needWhy(cfg.Why))
 	d := c.newDrain(cfg)
-	if err == nil {
-		err = d.announce(ctx)
+	if err == nil && cfg.Started != nil {
+		if _, err = c.guards(ctx, cfg.Filter.Guard); err == nil {
+			err = d.announce(ctx)
+		}
 	}
 	if err != nil {
 		return d.report, ours(err)
 	}
 	defer d.signOff(ctx)
+	if cfg.Started != nil {
+		cfg.Started(d.report.Reference)
+	}
 	d.entry = c.note(letter.Note{Action: string(Released), Why: cfg.Why, Reference: d.report.Reference})
 	err = c.eachGuard(ctx, cfg.Filter.Guard, func(guard string) error { return d.drainGuard(ctx, guard) })
 	if err == nil {
@@ -97,7 +102,7 @@ type drain struct {
 	*Client
 	cfg    DrainConfig
 	report DrainReport
-	// entry goes into the history with each release, unless it is nil.
+	// entry goes into the history with each release. It is nil for an amendment, which is not shown either.
 	entry []byte
 	shown shown
 
@@ -274,6 +279,9 @@ func (d *drain) flush(ctx context.Context) error {
 }
 
 func (d *drain) release(ctx context.Context, batch []candidate) error {
+	if d.entry != nil && d.shown.began.IsZero() {
+		_ = d.announce(ctx) // Nobody waits to see it, so it can go on without.
+	}
 	release := backend.Release{
 		Guard: batch[0].guard, ID: d.report.Reference, Replays: map[string]int{}, Patience: d.cfg.Patience,
 		Note: d.entry,

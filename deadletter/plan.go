@@ -75,7 +75,8 @@ type PlannedGroup struct {
 	TooOld   int `json:"too_old"`
 	Replayed int `json:"replayed"`
 	Released int `json:"released"`
-	// WillFail letters are left out too: their signer is blocked, or no live worker trusts their key.
+	// WillFail letters have a signer that is blocked, or a key that no live worker trusts. The verified ones are left out. The
+// others are not, since their key may be one that the workers are only now reading.
 	WillFail int `json:"will_fail"`
 	// Refused says that the guard is irreversible and has no replay check, so that only letters with outputs are released.
 	Refused bool `json:"refused"`
@@ -210,7 +211,7 @@ func (c *Client) assess(ctx context.Context, e entry, facts knowledge, cfg Drain
 	if a.willFail, err = c.refusesSigner(ctx, e, facts); err != nil {
 		return a, err
 	}
-	a.eligible = !a.refused && !a.willFail && !e.Released && (!a.tooOld || cfg.InsecureIncludeOld) && (e.Replays == 0 || cfg.IncludeReplayed)
+	a.eligible = !a.refused && (!a.willFail || !e.Verified) && !e.Released && (!a.tooOld || cfg.InsecureIncludeOld) && (e.Replays == 0 || cfg.IncludeReplayed)
 	if a.eligible {
 		a.candidate, err = c.candidateOf(ctx, e, facts.Facts)
 	}

@@ -3,7 +3,6 @@ package deadletter
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -100,7 +99,7 @@ type shown struct {
 	began, last time.Time
 }
 
-// announce stores the drain's first record, and removes old ones. A drain that nobody waits to see goes on without.
+// announce stores the drain's first record, and removes old ones.
 func (d *drain) announce(ctx context.Context) error {
 	all, now, err := d.drains(ctx)
 	d.shown = shown{began: time.Now(), storedProgress: storedProgress{DrainProgress: DrainProgress{
@@ -111,18 +110,10 @@ func (d *drain) announce(ctx context.Context) error {
 	for _, p := range over[min(len(over), keptDrains-1):] {
 		old[p.Reference], old[p.Reference+stopSuffix] = nil, nil
 	}
-	if _, unknown := d.guards(ctx, d.cfg.Filter.Guard); errors.Is(unknown, ErrNotFound) {
-		return unknown
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		err = d.post(ctx, old)
-	}
-	if d.cfg.Started == nil {
-		return nil
-	} else if err == nil {
-		d.cfg.Started(d.report.Reference)
-	}
-	return err
+	return d.post(ctx, old)
 }
 
 func (d *drain) post(ctx context.Context, records map[string][]byte) (err error) {

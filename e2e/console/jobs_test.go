@@ -229,7 +229,7 @@ func block(_ context.Context, s *shop, b *tab) {
 	b.open("blocks").pressIn(key, "Block the key").shows(ok, "Its 1 held message", "100,000").fill("Why?", "it leaked").press("Block it").shows(ok, "Blocked.")
 	obeyed(verdict.Rejected, "a")
 	b.open("").shows(ok, "ann has blocked the key "+key+" of checkout since")
-	b.open("blocks").pressIn("it leaked", "Letters").shows(ok, "Letters 1", "key "+key).press("Drain these").shows(ok, "1 letter that will fail", "nothing to release")
+	b.open("blocks").pressIn("it leaked", "Letters").shows(ok, "Letters 1", "key "+key).press("Drain these").shows(ok, "1 letter will fail", "nothing to release")
 	b.open("blocks").press("Allow drains").fill("Why?", "ours").press("Block it").shows(ok, "drains allowed")
 	b.pressIn("ours", "Letters").press("Drain these").shows(ok, "Release 1 letter?")
 	b.open("blocks").press("Unblock").shows(ok, "Its 1 letter will stay").fill("Why?", "revoked").press("Unblock it").shows(ok, "Unblocked.", "Nothing is blocked")

@@ -2,6 +2,8 @@ package letters_test
 
 import (
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -12,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millguard/millguard/console"
 	"github.com/millguard/millguard/deadletter"
 	"github.com/millguard/millguard/e2e/internal/servers"
 	"github.com/millguard/millguard/internal/letter"
@@ -26,6 +29,7 @@ type shelf struct {
 	*desk
 	custody *letter.Custody
 	token   string
+	console *console.Handler
 }
 
 func newShelf(b *testing.B, kind storeKind, size int) *shelf {
@@ -33,6 +37,7 @@ func newShelf(b *testing.B, kind storeKind, size int) *shelf {
 	s.token = s.Order("order").Metadata["millguard_token"]
 	s.custody = rig.Must(letter.NewCustody(rig.Name, letter.Rules{SubjectFields: []string{"/email"}, LetterRetention: day, ClaimRetention: 15 * day}, nil))
 	s.check(s.custody.Register(b.Context(), s.backend()))
+	s.console = rig.Must(console.New(s.store, func(*http.Request) (console.User, bool) { return console.User{Name: "ann", Rights: console.View}, true }))
 	const writers = 8
 	var writing sync.WaitGroup
 	for first := range writers {
@@ -71,6 +76,13 @@ func BenchmarkScale(b *testing.B) {
 				}
 				return false
 			})
+			for name, page := range map[string]string{"console overview": "/", "console letters": "/letters"} {
+				compare(b, name, shelves, nil, func(s *shelf) bool {
+					answer := httptest.NewRecorder()
+					s.console.ServeHTTP(answer, httptest.NewRequest(http.MethodGet, "http://localhost"+page, nil))
+					return answer.Code == http.StatusOK && strings.Contains(answer.Body.String(), "0,000")
+				})
+			}
 			compare(b, "erase", shelves, func(s *shelf) {
 				for i := range 3 {
 					s.put(i, person)

@@ -182,11 +182,11 @@ func TestNoMessageOfARevokedKeyIsDropped(t *testing.T) {
 
 		d.serve(guard)
 		for _, g := range rig.Must(d.client.Plan(d.Context(), deadletter.DrainConfig{})) {
-			d.expect(g.WillFail == g.Letters && g.ToRelease == 0, "a dry run that says they will fail", g)
+			d.expect(g.WillFail == g.Letters && g.ToRelease == g.Unverified, "a dry run that says they will fail", g)
 		}
 		d.expect(rig.Must(d.client.Find(d.Context(), "", earlier)).WillFail, "the same of one", nil)
 		if d.url != "" {
-			d.shell("millguard dlq drain --reason stale", nil).expect(0, "Left out: 1 letter that will fail")
+			d.shell("millguard dlq drain --reason stale", nil).expect(0, "1 letter will fail")
 			d.shell("millguard dlq list --reason revoked_key --limit 1", nil).expect(0, d.keyID())
 		}
 	})

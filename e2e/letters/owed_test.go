@@ -11,6 +11,7 @@ import (
 	"github.com/millguard/millguard"
 	"github.com/millguard/millguard/authz"
 	"github.com/millguard/millguard/deadletter"
+	"github.com/millguard/millguard/internal/backend"
 	"github.com/millguard/millguard/internal/rig"
 	"github.com/millguard/millguard/verdict"
 )
@@ -71,7 +72,10 @@ func TestALettersOutputsAreKeptBackWhileItsTokenDoesNotVerify(t *testing.T) {
 		d.replaceKey()
 		pub := new(rig.Publisher)
 		d.serveOutputs(d.Guard(), pub, "paid again")
-		d.drain(deadletter.DrainConfig{}, "rejected:1")
+		// A drain would leave it out, unless the key went after it had looked.
+		release := backend.Release{Guard: rig.Name, ID: "r", Replays: map[string]int{d.list(deadletter.Filter{}, "")[0].ID: 0}, Patience: time.Minute}
+		rig.Must(d.backend().Release(d.Context(), release))
+		rig.Await(d.Rig, verdict.UnknownKey, 1)
 		rig.Equal(d.TB, "outputs published and kept", fmt.Sprint(pub.Calls(), d.Letters(verdict.UnknownKey)[0].Outputs), "0 1")
 	})
 }

@@ -300,6 +300,18 @@ var stories = []struct {
 		s.pauses = pick(broken, []*stop{{from, s.tick()}}, nil)
 		s.keep(s.deliver(e, fromBroker), "rejected", "stale")
 	}},
+	{"a block holds", "into a block", func(s *script, broken bool) {
+		s.blocks = append(s.blocks, &block{stop{from: s.tick()}, 1, true})
+		s.wait(3 * time.Second)
+		s.complete(s.plain("a"), pick(broken, fromBroker, fromDrain))
+	}},
+	{"nothing is lost", "an amendment took it", func(s *script, broken bool) {
+		e := s.sign(&action{id: "a", invalid: true})
+		original, d := s.keep(s.deliver(e, fromBroker), "rejected", "schema"), s.deliver(e, fromDrain)
+		d.amended = true
+		s.run(d, pick(broken, failed, succeeded))
+		s.remove(original, byAmending)
+	}},
 	{"an erasure is complete", "still stored", func(s *script, broken bool) {
 		s.keep(s.deliver(s.sign(&action{id: "a", person: "ann", invalid: true}), fromBroker), "rejected", "schema")
 		s.erasures = append(s.erasures, &erasure{person: "ann", began: s.tick(), ended: s.tick(), complete: broken})

@@ -15,14 +15,20 @@ var causes = map[string]func(m *model, d *delivery, at moment) bool{
 		return d.settings.enforces("type") && !d.settings.knows(d.action) && (!d.settings.ignoreUnknown || d.owesOutputs)
 	},
 	"schema": func(_ *model, d *delivery, _ moment) bool {
-		return d.settings.enforces("schema") && d.invalid
+		return d.settings.enforces("schema") && d.invalid && !d.amended
+	},
+	"blocked": func(m *model, d *delivery, at moment) bool {
+		return some(m.blocks, func(b *block) bool {
+			lately := !b.to.happened() || d.started.at.Sub(b.to.at) < 2*time.Second || d.troubled || !d.settings.enforces("deduplication")
+			return b.key == d.signingKey && b.from.before(at) && lately && (!b.allowsDrains || !d.surelyReplay() || d.amended)
+		})
 	},
 	"stale": stale,
 	"from_future": func(_ *model, d *delivery, _ moment) bool {
 		return d.settings.enforces("freshness") && d.early(d.started.at.Add(-rounding))
 	},
 	"forbidden": func(_ *model, d *delivery, _ moment) bool {
-		return d.settings.enforces("policy") && d.policy == no && (!d.surelyReplay() || !d.owesOutputs)
+		return (d.amended && !d.settings.amends()) || d.settings.enforces("policy") && d.policy == no && (!d.surelyReplay() || !d.owesOutputs)
 	},
 	"replay_declined": func(_ *model, d *delivery, _ moment) bool { return d.replayCheck == no },
 	"id_conflict":     conflicts,
@@ -54,7 +60,7 @@ func everyLetterHasACause(m *model, found func(breach)) {
 // mustBeDuplicate reports whether a rejected delivery's action was known to be done, with nothing left to publish.
 func (m *model) mustBeDuplicate(d *delivery, rejection report) bool {
 	reasons := []string{"stale", "forbidden", "rate_limited", "order_gap", "attempts_exhausted"}
-	if !slices.Contains(reasons, rejection.reason) || d.outputs > 0 || m.unclaimed(d.id, rejection.moment) {
+	if !slices.Contains(reasons, rejection.reason) || d.outputs > 0 || (d.amended && !d.settings.amends()) || m.unclaimed(d.id, rejection.moment) {
 		return false
 	}
 	return some(m.runsOf[d.id], func(r *run) bool {

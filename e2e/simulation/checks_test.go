@@ -29,6 +29,7 @@ var checks = []struct {
 	{"order holds", orderHolds},
 	{"inbox keys hold", inboxKeysHold},
 	{"a pause holds", pausesHold},
+	{"a block holds", blocksHold},
 	{"rates hold", ratesHold},
 	{"every letter has a cause", everyLetterHasACause},
 	{"an erasure is complete", erasuresAreComplete},
@@ -67,6 +68,8 @@ func nothingIsLost(m *model, found func(breach)) {
 		switch {
 		case s.leftBy == byWorker && !m.accountedFor(s.envelope, s.came, s.left):
 			found(breach{about: s.action, at: s.left, what: "a worker took it out of the store, and it has not run"})
+		case s.leftBy == byAmending && !s.amendment && !m.accountedFor(s.envelope, s.came, s.left):
+			found(breach{about: s.action, at: s.left, what: "an amendment took it out of the store, and neither has run"})
 		case s.leftBy == byTime && s.held:
 			found(breach{about: s.action, at: s.left, what: "it expired while it was held"})
 		}
@@ -110,7 +113,8 @@ func nothingUncheckedRuns(m *model, found func(breach)) {
 		ran(s.enforces("bounds") && r.padded, "with more metadata than is allowed")
 		ran(s.enforces("token") && !s.trusts(r.envelope), "without a trusted signature")
 		ran(s.enforces("type") && !s.knows(r.action), "with an unknown type")
-		ran(s.enforces("schema") && r.invalid, "with an invalid payload")
+		ran(s.enforces("schema") && r.invalid && !r.amended, "with an invalid payload")
+		ran(r.amended && !s.amends(), "with an amendment that its guard could not verify")
 		ran(s.enforces("policy") && s.signed && r.policy != yes, "without the policy's consent")
 		ran(s.enforces("freshness") && r.early(r.began.at.Add(rounding)), "before it was due")
 		ran(s.enforces("freshness") && !m.seenInTime(r), "though it never came within its window")
@@ -226,6 +230,17 @@ func pausesHold(m *model, found func(breach)) {
 			excused := r.troubled || !r.settings.enforces("deduplication")
 			if r.began.at.Sub(pause.from.at) > 2*time.Second && r.began.before(pause.to) && !excused {
 				found(breach{about: r.action, at: r.began, what: "it ran over two seconds into a pause"})
+			}
+		}
+	}
+}
+
+func blocksHold(m *model, found func(breach)) {
+	for _, r := range m.runs {
+		for _, b := range m.blocks {
+			excused := r.troubled || !r.settings.amends() || (b.allowsDrains && r.maybeReplay() && !r.amended)
+			if b.key == r.signingKey && r.began.at.Sub(b.from.at) > 2*time.Second && r.began.before(b.to) && !excused {
+				found(breach{about: r.action, at: r.began, what: "it ran over two seconds into a block of its key"})
 			}
 		}
 	}

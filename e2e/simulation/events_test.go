@@ -58,6 +58,9 @@ var events = []event{
 
 	{2, nil, (*world).pause},
 	{2, nil, (*world).breakDependency},
+
+	{2, isSigned, (*world).blockKey},
+	{6, isSigned, (*world).amend},
 }
 
 // drawEvents returns a source of events. Each seed leaves some kinds out and favours others, which reaches states that

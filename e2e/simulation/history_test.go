@@ -28,6 +28,14 @@ type history struct {
 	erasures   []*erasure
 	// pauses are the operator's stops, and openings the circuit breaker's.
 	pauses, openings []*stop
+	blocks           []*block
+}
+
+// block is a time in which the store said that a key's messages do not run.
+type block struct {
+	stop
+	key          int
+	allowsDrains bool
 }
 
 // stop is a time in which the store said that the guard does not run.
@@ -127,6 +135,8 @@ type delivery struct {
 	origin        origin
 	// owesOutputs says that it is, or may be, the replay of a letter that has outputs.
 	owesOutputs bool
+	// amended says that it has an operator's payload, which is valid.
+	amended bool
 	// finished is when the router acked or nacked, and acked when the broker heard of an ack.
 	started, finished, acked moment
 
@@ -196,6 +206,7 @@ type stay struct {
 	held       bool
 	reason     string
 	hasOutputs bool
+	amendment  bool
 	came, left moment
 	leftBy     remover
 	// inLane says that it has a place among the messages of its inbox key, which is its person.
@@ -219,6 +230,7 @@ type remover string
 const (
 	byWorker   remover = "a worker"
 	byOperator remover = "the operator"
+	byAmending remover = "an amendment"
 	byTime     remover = "its expiry"
 )
 

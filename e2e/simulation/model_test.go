@@ -14,6 +14,10 @@ func (s settings) sequenced() bool { return s.order == inSequence || s.order == 
 
 func (s settings) holdsRetries() bool { return s.nonBlocking && s.enforces("deduplication") }
 
+func (s settings) amends() bool {
+	return s.signed && s.enforces("token") && s.enforces("deduplication")
+}
+
 // enforces reports whether a check is more than observed. An observed token takes what is read from it along.
 func (s settings) enforces(check string) bool {
 	withToken := s.signed && slices.Contains([]string{"policy", "rate", "freshness", "order"}, check)
@@ -139,9 +143,9 @@ func (m *model) superseded(a *action, by moment) bool {
 	})
 }
 
-// stopped reports whether the breaker or a pause turned a message back, which they can do after it has got its turn.
+// stopped reports whether the breaker, a pause or a block turned a message back, which they can do after it has got its turn.
 func stopped(r report) bool {
-	return r.reason == "circuit_open" || r.reason == "paused"
+	return r.reason == "circuit_open" || r.reason == "paused" || r.reason == "blocked"
 }
 
 // ignorable reports whether a worker could have skipped the action on purpose.

@@ -222,6 +222,7 @@ func (wk *worker) guardOptions() []millguard.Option {
 	add(!s.signed && !s.coded, millguard.WithIDField("/id"), millguard.WithTimestampField("/date"))
 	add(!s.signed && s.coded, millguard.WithDate(codec.Field("/date")))
 	add(s.coded, millguard.WithCodec(reencoding), millguard.WithID(codec.Field("/id")), millguard.WithPayloadType[payload]())
+	add(s.amends(), millguard.WithAmender("operator", rig.Must(authz.ParseKeys([]byte(jwk(amendersKey))))))
 	add(s.byValue, millguard.CompareByValue())
 	add(s.order != unordered, millguard.WithOrder(orderPolicy(s)))
 	add(s.rate.messages > 0, millguard.WithRateLimit(rateLimit(s.rate)))

@@ -49,6 +49,7 @@ type payload struct {
 	Amount  int    `json:"amount"`
 	Key     string `json:"key,omitzero"`
 	Seq     int64  `json:"seq,omitzero"`
+	Amended bool   `json:"amended,omitzero"`
 }
 
 func jwk(key int) string {
@@ -99,7 +100,7 @@ func (w *world) seal(a *action, change func(*envelope)) *envelope {
 	if change != nil {
 		change(e)
 	}
-	body := payload{a.id, a.version, a.person, a.date.Format(time.RFC3339), 1, a.key, a.seq}
+	body := payload{a.id, a.version, a.person, a.date.Format(time.RFC3339), 1, a.key, a.seq, false}
 	if a.invalid {
 		body.Amount = 0
 	}

@@ -45,7 +45,7 @@ func (w *world) readShelves(by remover) {
 func (w *world) readPlace(place shelfPlace, by remover) {
 	l, _, err := w.store.GetLetter(context.Background(), place.shelf, place.id)
 	must(err)
-	next := &stay{held: place.shelf != guardName, inLane: headOf(l).Inbox.Placed}
+	next := &stay{held: place.shelf != guardName, inLane: headOf(l).Inbox.Placed, amendment: headOf(l).Amender != ""}
 	next.envelope, next.hasOutputs = w.open(l)
 	next.reason, _, _ = strings.Cut(l.Group, ":")
 	old := w.store.shelved[place].stay

@@ -54,7 +54,7 @@ func armed(f fault) func(*world, dice) {
 // faultAt returns the fault of a call. Those that are aimed at any call pass over polls, which would use them all up.
 func (w *world) faultAt(call string) fault {
 	for i, f := range w.store.fuses {
-		if w.calm || (f.call != call && (f.call != "" || slices.Contains([]string{"Take", "Tally", "Flow", "Backlog"}, call))) {
+		if w.calm || (f.call != call && (f.call != "" || slices.Contains([]string{"Take", "Tally", "Flow", "Backlog", "Board"}, call))) {
 			continue
 		}
 		if f.skip--; f.skip >= 0 {

@@ -14,6 +14,9 @@ func (c *connection) Flow(ctx context.Context, guard string) ([]byte, time.Time,
 		value []byte
 		now   time.Time
 	}
+	if guard != guardName { // It is only after the time.
+		return c.Backend.Flow(ctx, guard)
+	}
 	_, hurried := ctx.Deadline()
 	r, err := poll(ctx, c, pollName{"Flow", guard}, 12*time.Hour, func() (r reading, news bool, err error) {
 		r.value, r.now, err = c.Backend.Flow(ctx, guard)

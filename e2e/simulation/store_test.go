@@ -13,7 +13,7 @@ import (
 var storeCalls = []string{
 	"Claim", "Look", "Write", "Commit", "Spend", "Enter", "Advance", "AddWaiter", "Sequence",
 	"PutLetter", "GetLetter", "RemoveLetters", "Release", "Take", "Postpone", "Finish", "Hold", "RemoveHeld",
-	"Flow", "SwapFlow", "Backlog", "TakeLast",
+	"Flow", "SwapFlow", "Backlog", "TakeLast", "Board", "Post",
 }
 
 // store is a memory store, with its faults and what was last seen on its shelves.
@@ -67,9 +67,12 @@ func shelve[T any](ctx context.Context, c *connection, name string, delay time.D
 	return ask(ctx, c, name, func() (T, error) {
 		c.w.readShelves(byTime)
 		reply, err := call()
-		if c.wk == nil {
+		switch {
+		case ctx.Value(amendingKey{}) != nil:
+			c.w.readShelves(byAmending)
+		case c.wk == nil:
 			c.w.readShelves(byOperator)
-		} else {
+		default:
 			c.w.readShelves(byWorker)
 		}
 		c.w.stir(0)

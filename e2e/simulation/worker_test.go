@@ -1,6 +1,7 @@
 package simulation_test
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"log/slog"
@@ -167,7 +168,7 @@ func (wk *worker) receive(msg *message.Message) *delivery {
 	wk.mu.Lock()
 	defer wk.mu.Unlock()
 	d := &delivery{envelope: wk.envelopeOf(msg), workerStarted: wk.born, settings: wk.settings, origin: fromBroker, interrupted: wk.serving.Err() != nil}
-	if wk.alive.Err() != nil {
+	if d.amended = bytes.Contains(msg.Payload, []byte(`"amended"`)); wk.alive.Err() != nil {
 		return d
 	}
 	if o, ok := msg.Context().Value(offerKey{}).(*offer); ok {

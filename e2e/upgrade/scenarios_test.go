@@ -2,6 +2,8 @@ package upgrade_test
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -80,6 +82,26 @@ var scenarios = []scenario{
 		s.millguard("resume --guard " + control.GuardName + " --why deployed")
 		s.current.start(flow)
 		s.current.expect(control.Ran, "first", "third")
+	}},
+
+	{name: "a released worker runs neither payload of an amendment, and drains what was blocked", play: func(s *site, a, _ *version) {
+		s.released.start(acting(control.Reject, "m"))
+		s.released.deliver(a.message("m"), verdict.Rejected)
+		id, payload := s.current.stored().Letters[0].ID, filepath.Join(s.TempDir(), "payload")
+		require.NoError(s, os.WriteFile(payload, []byte(`{"order":"amended"}`), 0o600))
+		amend := fmt.Sprintf("dlq amend %s %s --amender ann --signing-key %s --insecure-may-have-run --why slip --yes", id, payload, s.settings.SigningKey)
+		require.Contains(s, s.exiting(1, amend), "a millguard that knows no amendment took it")
+		require.Len(s, s.entries(control.Started, "m"), 1)
+		s.expectStored(0, "m handler_rejected")
+		require.Contains(s, s.millguard("block --issuer checkout --why stolen --yes"), "will NOT obey")
+		s.released.stop()
+		s.current.start()
+		s.current.deliver(a.message("blocked"), verdict.Rejected)
+		s.current.stop()
+		s.expectStored(0, "m handler_rejected", "blocked blocked")
+		s.millguard("unblock --issuer checkout --why found --yes")
+		s.released.start()
+		s.released.drain(fates{deadletter.Done: 2})
 	}},
 
 	{name: "copies are duplicates and other payloads are conflicts", play: func(s *site, a, b *version) {

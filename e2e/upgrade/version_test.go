@@ -144,12 +144,14 @@ func (v *version) drain(want fates) {
 // dlq runs the current "millguard dlq", which must succeed.
 func (s *site) dlq(args string) string { return s.millguard("dlq " + args) }
 
-func (s *site) millguard(args string) string {
+func (s *site) millguard(args string) string { return s.exiting(0, args) }
+
+func (s *site) exiting(status int, args string) string {
 	s.Helper()
 	cmd := exec.CommandContext(s.Context(), s.command, strings.Fields(args)...)
 	cmd.Env = append(os.Environ(), noIdling, "MILLGUARD_STORE="+s.settings.Store, "MILLGUARD_DLQ_KEYS="+s.settings.LetterKeys)
 	out, err := cmd.CombinedOutput()
-	require.NoError(s, err, "%s", out)
+	require.Equal(s, status, cmd.ProcessState.ExitCode(), "%v: %s", err, out)
 	return string(out)
 }
 
