@@ -148,14 +148,14 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	_, name := path.Split(r.URL.Path)
 	site := r.Header.Get("Sec-Fetch-Site")
+	asked, _, _ := strings.Cut(r.RequestURI, "?")
 	switch {
 	case !h.serves(hostOf(r.Host)):
 		http.Error(w, "The console is not served under this host name. Name it with console.WithHosts, or --host.", http.StatusMisdirectedRequest)
 	case h.origins.Check(r) != nil || ((site == "cross-site" || site == "same-site") && r.Header.Get("Sec-Fetch-Dest") != "document"):
 		http.Error(w, "The console takes no request from another site, but for a link that is followed.", http.StatusForbidden)
-	case r.URL.Path == "": // A prefix was stripped, and relative links need the slash after it.
-		mount, _, _ := strings.Cut(r.RequestURI, "?")
-		redirect(w, "./"+path.Base(mount)+"/")
+	case r.URL.Path == "" && !strings.HasSuffix(asked, "/"): // A prefix was stripped, and relative links need the slash after it.
+		redirect(w, "./"+path.Base(asked)+"/")
 	case slices.Contains([]string{"console.css", "console.js", "icon.svg"}, name):
 		w.Header().Set("Cache-Control", "private, max-age=300")
 		http.ServeFileFS(w, r, files, "assets/"+name)

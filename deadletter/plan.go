@@ -76,7 +76,7 @@ type PlannedGroup struct {
 	Replayed int `json:"replayed"`
 	Released int `json:"released"`
 	// WillFail letters have a signer that is blocked, or a key that no live worker trusts. The verified ones are left out. The
-// others are not, since their key may be one that the workers are only now reading.
+	// others are not, since their key may be one that the workers are only now reading.
 	WillFail int `json:"will_fail"`
 	// Refused says that the guard is irreversible and has no replay check, so that only letters with outputs are released.
 	Refused bool `json:"refused"`

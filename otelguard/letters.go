@@ -32,7 +32,7 @@ func (t *Telemetry) WatchDeadLetters(store deadletter.Store, guard string, more 
 	w.age, faults[3] = t.meter.Float64ObservableGauge("millguard.dead_letters.age", metric.WithUnit("s"),
 		metric.WithDescription("Age of the oldest dead letter, or 0."))
 	w.dropped, faults[4] = t.meter.Int64ObservableCounter("millguard.dead_letters.dropped", metric.WithUnit("{message}"),
-		metric.WithDescription("Forged or oversized messages that did not fit in their quota."))
+		metric.WithDescription("Forged, oversized or blocked messages that did not fit in their quota."))
 	w.expired, faults[5] = t.meter.Int64ObservableCounter("millguard.dead_letters.expired", metric.WithUnit("{letter}"),
 		metric.WithDescription("Dead letters that nobody handled within their retention."))
 	w.spent, faults[6] = t.meter.Int64ObservableGauge("millguard.quota.usage", metric.WithUnit("By"),
@@ -93,13 +93,13 @@ const quotaKey = attribute.Key("millguard.quota")
 func (w *letterWatch) collectQuotas(o metric.Observer, guard string, q deadletter.Quotas) {
 	o.ObserveInt64(w.full, oneIf(q.Full), metric.WithAttributes(guardKey.String(guard)))
 	for name, usage := range map[string]deadletter.Usage{
-		"untrusted": q.Untrusted, "trusted": q.Trusted, "held": q.Held, "inbox": q.Inbox, "store": q.Store,
+		"untrusted": q.Untrusted, "blocked": q.Blocked, "trusted": q.Trusted, "held": q.Held, "inbox": q.Inbox, "store": q.Store,
 	} {
 		labels := metric.WithAttributes(guardKey.String(guard), quotaKey.String(name))
 		if usage.MaxBytes > 0 {
 			o.ObserveFloat64(w.fullness, usage.Fullness(), labels)
 		}
-		if usage.MaxBytes > 0 || (name != "store" && name != "inbox") {
+		if usage.MaxBytes > 0 || name == "untrusted" || name == "trusted" || name == "held" {
 			o.ObserveInt64(w.spent, usage.Bytes, labels)
 		}
 	}

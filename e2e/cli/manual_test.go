@@ -97,7 +97,8 @@ func TestTheManualOnSigningAndRevoking(t *testing.T) {
 	stolen := rig.Must(authz.ParseSigningKey([]byte(r.read("checkout.key"))))
 	kid := regexp.MustCompile(`"kid": "(.*)"`).FindSubmatch(rig.Must(stolen.Public().JWKS()))[1]
 	r.follow("docs/keys.md", "STOLEN_KID", string(kid))
-	rig.Equal(t, "the stolen key is still published", strings.Contains(r.read("checkout.jwks.json"), string(kid)), false)
+	published := rig.Must(authz.ParseKeys([]byte(r.read("checkout.jwks.json"))))
+	rig.Equal(t, "the stolen key is still in the set", slices.Contains(published.IDs(), string(kid)), false)
 }
 
 func TestTheManualOnSchemasAndTheVersion(t *testing.T) {

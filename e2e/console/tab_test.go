@@ -71,7 +71,8 @@ func newTab(browser context.Context, t *testing.T, base string) *tab {
 		defer mu.Unlock()
 		switch event := event.(type) {
 		case *network.EventRequestWillBeSent:
-			if url := event.Request.URL; strings.HasPrefix(event.DocumentURL, base) && !strings.HasPrefix(url, base) {
+			// The browser itself asks for that icon when a refusal is plain text.
+			if url := event.Request.URL; strings.HasPrefix(event.DocumentURL, base) && !strings.HasPrefix(url, base) && !strings.HasSuffix(url, "/favicon.ico") {
 				faults = append(faults, "fetched "+url)
 			}
 		case *runtime.EventExceptionThrown:

@@ -16,6 +16,7 @@ import (
 	"github.com/millguard/millguard/internal/backend"
 	"github.com/millguard/millguard/internal/rig"
 	"github.com/millguard/millguard/internal/roster"
+	"github.com/millguard/millguard/store/memstore"
 	"github.com/millguard/millguard/verdict"
 )
 
@@ -82,7 +83,7 @@ func TestTodaysGuardCarriesOnFromABlockAndAnAmendmentOfVersion1(t *testing.T) {
 }
 
 func TestARevokedKeyInAKeyFileOfVersion1IsKnown(t *testing.T) {
-	s := newShop(t, nil, 0)
+	s := newShop(t, rig.Must(memstore.New()), 0)
 	verifier := rig.Must(authz.NewVerifier(rig.Topic, authz.Trust(rig.Issuer, rig.Must(authz.KeysFromFile("testdata/revoked-v1.jwks.json")))))
 	_, err := verifier.Authenticate(t.Context(), s.message("paid"))
 	rig.Equal(t, "the reason", verdict.ReasonOf(err), verdict.RevokedKey)

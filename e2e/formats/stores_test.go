@@ -112,7 +112,7 @@ func (p postgresSite) load(dump string, move func(time.Time) time.Time) {
 	pool := servers.PostgresPool(p.t, p.url)
 	defer pool.Close()
 	rig.Must(pool.Exec(p.t.Context(), string(rig.Must(os.ReadFile("../store/testdata/postgres-v1.sql")))))
-	if strings.Contains(dump, "letter_lanes") { // The rows need the later tables, and say what their triggers did.
+	if strings.Contains(dump, "letter_accounts") { // The rows need the later tables, and say what their triggers did.
 		if err := pgstore.Migrate(p.t.Context(), pool); err != nil {
 			p.t.Fatal(err)
 		}

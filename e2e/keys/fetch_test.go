@@ -228,7 +228,7 @@ func TestRemovedKeyIsRevokedWithinAMinute(t *testing.T) {
 		server.publish(newKey())
 		time.Sleep(time.Minute)
 		synctest.Wait()
-		r.Expect(h, r.Order("after"), verdict.Rejected, verdict.UnknownKey)
+		r.Expect(h, r.Order("after"), verdict.Rejected, verdict.RevokedKey)
 	})
 }
 

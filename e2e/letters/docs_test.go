@@ -34,7 +34,8 @@ func TestTheRunbook(t *testing.T) {
 		ordered, behindTheGap := d.Bare("ordered", millguard.WithVerifier(d.Verifier), inSequence()), new(rig.Handler)
 		d.hold(d.Serve(func(w *rig.Worker) { ordered.AddConsumerHandler(w.Router, rig.Topic, w.PubSub, behindTheGap.Consume) }), d.numbered(0, "a", 2, rig.Order))
 		key := rig.Must(d.client.Gaps(t.Context(), ""))[0].Key
-		env := append(os.Environ(), "GUARD="+rig.Name, "LETTER="+old, fmt.Sprint("RATE=", rate), "KEY="+key, "NUMBER=1")
+		env := append(os.Environ(), "GUARD="+rig.Name, "LETTER="+old, fmt.Sprint("RATE=", rate), "KEY="+key, "NUMBER=1",
+			"MESSAGE=old", "ISSUER="+rig.Issuer, "KID="+d.keyID(), "THEFT=5m")
 		dir := t.TempDir()
 		var took time.Duration
 		for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)\n```").FindAllStringSubmatch(readText(t, "../../docs/runbook.md"), -1) {
@@ -43,10 +44,15 @@ func TestTheRunbook(t *testing.T) {
 				if output := d.shell(fmt.Sprintf("cd %q && echo y | %s", dir, line), env).expect(status, ""); strings.Contains(output, fmt.Sprintf("Released %d letters: %[1]d done.", backlog-10)) {
 					took = time.Since(start)
 				}
+				if strings.Contains(line, "a public image") {
+					time.Sleep(obeyedWithin)
+					d.reject(guard, d.aged(10*time.Minute, "ours", rig.Subject, rig.Order), d.Order("the thief's"))
+				}
 			}
 		}
 		d.expect(took.Seconds() >= float64(backlog-11)/float64(rate), "one command that drains the backlog no faster than its rate", took)
-		d.ranOnceEach(backlog + 1)
+		d.ranOnceEach(backlog + 2)
+		rig.Equal(t, "letters", d.status().Letters, 0)
 		servers.Eventually(t, "the held message has run", func() bool { return behindTheGap.Runs() == 1 })
 	})
 }

@@ -156,7 +156,7 @@ func (m *model) ignorable(a *action, by moment) bool {
 // accountedFor reports whether one who had the envelope since from could let go of it at to.
 func (m *model) accountedFor(e *envelope, from, to moment) bool {
 	return m.done(e.action, to) || m.givenUp(e.action, to) || m.ignorable(e.action, to) || some(m.staysOf[e.id], func(s *stay) bool {
-		kept := to.before(s.left) || (s.leftBy != byWorker && from.before(s.left))
+		kept := to.before(s.left) || (s.leftBy != byWorker && s.leftBy != byAmending && from.before(s.left))
 		return kept && s.came.before(to) && (s.standsFor(e) || (s.action == e.action && s.drained))
 	})
 }

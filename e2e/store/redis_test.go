@@ -179,7 +179,7 @@ func TestFirstTimeMessageCostsTwoRoundTrips(t *testing.T) {
 	proxy := faultproxy.Start(t, servers.RealRedis(t).Addr)
 	r := rig.New(t, open(t, servers.RedisClient(t, proxy.Addr)))
 	h := r.Guard().Middleware((&rig.Handler{}).Handle)
-	var readings atomic.Int64 // A worker asks about once a second whether the guard is paused.
+	var readings atomic.Int64 // A worker asks about once a second whether the guard is paused, and who is blocked.
 	proxy.LoseReplies(func(request []byte) bool {
 		if bytes.Contains(request, []byte("facts")) {
 			readings.Add(1)
@@ -193,7 +193,7 @@ func TestFirstTimeMessageCostsTwoRoundTrips(t *testing.T) {
 	rig.Equal(t, "round trips for 100 messages", proxy.RoundTrips()-before-int(readings.Load()), 200)
 	r.Expect(h, r.Order("0"), verdict.Duplicate, "")
 	rig.Equal(t, "round trips with a duplicate", proxy.RoundTrips()-before-int(readings.Load()), 201)
-	rig.Equal(t, "the readings go by the clock", readings.Load() <= 2+int64(time.Since(began).Seconds()), true)
+	rig.Equal(t, "the readings go by the clock", readings.Load() <= 2*(2+int64(time.Since(began).Seconds())), true)
 }
 
 // The figure is all that the server allocates, its hash tables included, just after they have doubled.

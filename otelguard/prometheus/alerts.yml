@@ -124,7 +124,7 @@ groups:
       - alert: MillguardForgeries
         expr: |
           guard:millguard_outcomes:increase10m{
-            millguard_outcome="rejected", millguard_reason=~"unsigned|bad_token|unknown_key|wrong_audience|tampered"
+            millguard_outcome="rejected", millguard_reason=~"unsigned|bad_token|unknown_key|revoked_key|wrong_audience|tampered"
           } > 0
         labels:
           severity: critical

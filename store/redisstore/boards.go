@@ -4,8 +4,8 @@ import "context"
 
 var postScript = join([]string{"post"})
 
-// boardKey is a hash. The 1 is the version of its layout.
-func (s *store) boardKey(board string) string { return s.prefix + ":b1:" + board }
+// boardKey is a hash: the facts of a guard that cannot exist, so that an ACL which names each kind of key allows it.
+func (s *store) boardKey(board string) string { return s.shelfKey("#"+board) + "facts" }
 
 func (s *store) Post(ctx context.Context, board string, records map[string][]byte) error {
 	var args []any
