@@ -144,7 +144,9 @@ func drain(browser context.Context, s *shop, b *tab) {
 	b = newTab(browser, b.T, s.mount("/elsewhere"))
 	b.open("").shows(ok, "ann is draining letters: the outage is over").open("drains").press("the outage is over")
 	before := b.text()
-	servers.Eventually(b, "the progress moves", func() bool { return before[:strings.Index(before, "settled")] != b.text()[:strings.Index(b.text(), "settled")] })
+	servers.Eventually(b, "the progress moves", func() bool {
+		return before[:strings.Index(before, "settled")] != b.text()[:strings.Index(b.text(), "settled")]
+	})
 	b.press("Stop").shows(ok, "will stay letters").press("Stop it").comesToShow("Drain stopped").shows(ok, "The drain stopped: ann stopped it")
 	done := len(rig.Events(s.Rig, verdict.Done))
 	require.True(b, ran <= done && done < 150, "%d ran", done)
@@ -221,7 +223,9 @@ func block(_ context.Context, s *shop, b *tab) {
 			n++
 			settled := len(rig.Events(s.Rig, verdict.Done)) + len(rig.Events(s.Rig, verdict.Rejected))
 			s.worker.Send(s.Order(fmt.Sprint(prefix, n)))
-			servers.Eventually(b, "it is settled", func() bool { return len(rig.Events(s.Rig, verdict.Done))+len(rig.Events(s.Rig, verdict.Rejected)) > settled })
+			servers.Eventually(b, "it is settled", func() bool {
+				return len(rig.Events(s.Rig, verdict.Done))+len(rig.Events(s.Rig, verdict.Rejected)) > settled
+			})
 			return s.Last().Outcome == outcome
 		})
 	}

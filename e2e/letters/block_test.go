@@ -91,8 +91,8 @@ func TestAStolenKeyIsBlockedAndItsRightfulMessagesAreDrained(t *testing.T) {
 		rightful := deadletter.DrainConfig{Filter: deadletter.Filter{Guard: rig.Name, Reason: verdict.Blocked, KeyID: d.keyID(), DatedBefore: theft}}
 		plan := d.plan(rightful)
 		rig.Equal(d.TB, "the plan", fmt.Sprint(plan.Letters, plan.WillFail, plan.ToRelease), "2 2 0")
-		stolen.AllowDrains = true
-		d.block(stolen)
+		stolen.AllowDrains, stolen.Why = true, "to drain at once"
+		rig.Must(d.client.Block(d.Context(), stolen))
 		d.drain(rightful, "done:2")
 		d.Expect(direct, d.Order("theirs again"), verdict.Rejected, verdict.Blocked)
 		d.expect(errors.Is(d.client.Unblock(d.Context(), deadletter.Block{Issuer: rig.Issuer, Why: "x"}), deadletter.ErrNotFound), "only the same block to end", nil)

@@ -46,7 +46,14 @@ func (d *Delivery) blocked(token *authz.Token) error {
 	if d.e.Flow == nil || token == nil {
 		return nil
 	}
-	if blocks := d.e.Flow.Blocks(); len(blocks) == 0 || !blocks.Bar(token.Originator().Issuer(), token.KeyIDs(), d.Replay != nil && !d.amended()) {
+	barred := func() bool {
+		blocks := d.e.Flow.Blocks()
+		return len(blocks) > 0 && blocks.Bar(token.Originator().Issuer(), token.KeyIDs(), d.Replay != nil && !d.amended())
+	}
+	if d.Replay != nil && barred() { // The operator may have lifted the block a moment before the drain.
+		_ = d.e.Flow.Read(d.Transport) // Failing that, the last reading stands.
+	}
+	if !barred() {
 		return nil
 	}
 	return &verdict.Rejection{Reason: verdict.Blocked, Detail: "an operator has blocked the token's issuer or key"}
