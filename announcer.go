@@ -31,9 +31,14 @@ func (c *config) newAnnouncer(e *engine.Engine) (a *announcer, err error) {
 	a = &announcer{poller: e.Poller, consumer: letter.Consumer{Irreversible: c.irreversible, Replay: c.replayMode()}, alarm: c.alarm}
 	a.consumer.Checks, a.consumer.Observing = c.checks()
 	a.alarm.Guard, a.alarm.Logger = c.settle.Name, e.Logger
-	keys := func() map[string][]string { return nil }
-	if c.signed() {
-		keys = c.token.Verifier.KeyIDs
+	keys := func() (issuers, amenders map[string][]string) {
+		if c.signed() {
+			issuers = c.token.Verifier.KeyIDs()
+		}
+		if e.Amenders != nil {
+			amenders = e.Amenders.KeyIDs()
+		}
+		return issuers, amenders
 	}
 	a.member = roster.NewMember(e.Poller.Store, e.Name, roster.Worker{Settings: c.summary(e), Enforced: c.verified()}, e.Flow.StoreTime, keys)
 	e.Observers = append(e.Observers, a.member.Count)

@@ -34,13 +34,17 @@ func (t *Token) ID() string { return t.id }
 // KeyID returns the ID of the key that signed it (kid).
 func (t *Token) KeyID() string { return t.keyID }
 
-// KeyIDs returns [Token.KeyID], and then any other ID under which the issuer lists the same key.
+// KeyIDs returns [Token.KeyID], and then any other ID under which the issuer lists, or has revoked, the same key.
 func (t *Token) KeyIDs() []string {
 	ids := []string{t.keyID}
 	if t.keys == nil {
 		return ids
 	}
-	for _, k := range t.keys.current() {
+	keys := t.keys.current()
+	if set := t.keys.last(); set != nil {
+		keys = slices.Concat(keys, set.revoked, set.dropped)
+	}
+	for _, k := range keys {
 		if k.id != t.keyID && k.sameAs(t.key) {
 			ids = append(ids, k.id)
 		}

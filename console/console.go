@@ -57,6 +57,8 @@ type Handler struct {
 	life context.Context
 	end  context.CancelFunc
 	jobs sync.WaitGroup
+	// starting is held until a drain shows in the store.
+	starting sync.Mutex
 }
 
 type settings struct {

@@ -39,8 +39,21 @@ func showPlan(v *visit) error {
 		Groups, Guards []deadletter.PlannedGroup
 		Sum            deadletter.PlannedGroup
 	}{plan, slices.CompactFunc(slices.Clone(plan), func(a, b deadletter.PlannedGroup) bool { return a.Guard == b.Guard }), sum}
-	v.askAbout(sum.ToRelease, sum.Newest.Add(time.Microsecond))
-	return nil
+	last, err := v.lastDrain()
+	if err == nil {
+		v.form.Set("after", last)
+		v.askAbout(filter, sum.ToRelease, sum.Newest.Add(time.Microsecond))
+	}
+	return err
+}
+
+// lastDrain names the one that began last, so that an answer which is sent twice starts only one.
+func (v *visit) lastDrain() (string, error) {
+	drains, err := v.client.Drains(v.ctx)
+	if len(drains) == 0 {
+		return "", err
+	}
+	return drains[0].Reference, err
 }
 
 func startDrain(v *visit) error {
@@ -53,6 +66,13 @@ func startDrain(v *visit) error {
 		return invalid("The rate must be a number of letters a second, such as 10 or 0.5.")
 	}
 	cfg.Limit, cfg.Why, cfg.Started = letters, why, func(reference string) { started <- reference }
+	v.h.starting.Lock()
+	defer v.h.starting.Unlock()
+	if last, err := v.lastDrain(); err != nil {
+		return err
+	} else if last != v.Get("after") {
+		return failure{http.StatusConflict, "A drain has begun since you were asked, so this one was not started. See Drains, and how things stand now."}
+	}
 	client := v.client
 	if err := v.h.detach(func(ctx context.Context) {
 		_, err := client.Drain(ctx, cfg)

@@ -2,8 +2,8 @@ package console
 
 import (
 	"errors"
+	"fmt"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/millguard/millguard/deadletter"
@@ -156,11 +156,12 @@ func showTrace(v *visit) error {
 	return nil
 }
 
-// askAbout has the page ask about so many letters, which leave out those that come after until.
-func (v *visit) askAbout(letters int, until time.Time) {
+// askAbout has the page ask about so many letters, which leave out those that come after until. The answer brings the
+// filter's times back, since one such as 90m would by then mean a later one.
+func (v *visit) askAbout(filter deadletter.Filter, letters int, until time.Time) {
 	if v.form.Del("count"); letters > 0 {
 		v.ask(letters)
-		v.form.Set("seen", strconv.FormatInt(until.UnixMicro(), 10))
+		v.form.Set("seen", fmt.Sprint(until.UnixMicro(), filter.Since.UnixMicro(), filter.DatedBefore.UnixMicro()))
 	}
 }
 
@@ -169,13 +170,12 @@ func (v *visit) agreed() (filter deadletter.Filter, letters int, why string, err
 	if letters, why, err = v.answer(); err != nil {
 		return filter, 0, "", err
 	}
-	seen, err := strconv.ParseInt(v.Get("seen"), 10, 64)
-	if err != nil || seen <= 0 || letters == 0 {
+	var until, since, datedBefore int64
+	if _, err := fmt.Sscan(v.Get("seen"), &until, &since, &datedBefore); err != nil || until <= 0 || letters == 0 {
 		return filter, 0, "", errUnanswered
 	}
-	if filter, err = v.filter(); filter.Until.IsZero() || time.UnixMicro(seen).Before(filter.Until) {
-		filter.Until = time.UnixMicro(seen)
-	}
+	filter, err = v.filter()
+	filter.Until, filter.Since, filter.DatedBefore = time.UnixMicro(until), time.UnixMicro(since), time.UnixMicro(datedBefore)
 	return filter, letters, why, err
 }
 
@@ -187,7 +187,8 @@ func showDiscard(v *visit) error {
 	groups, err := v.client.Groups(v.ctx, filter)
 	if err == nil {
 		v.Data = struct{ Groups []deadletter.Group }{groups}
-		v.askAbout(present.Seen(groups))
+		letters, until := present.Seen(groups)
+		v.askAbout(filter, letters, until)
 	}
 	return err
 }

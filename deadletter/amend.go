@@ -2,6 +2,7 @@ package deadletter
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/hex"
 	"errors"
@@ -114,7 +115,7 @@ func (c *Client) amend(ctx context.Context, e entry, a Amendment, cfg DrainConfi
 	if err != nil {
 		return replay, err
 	}
-	d.cfg.Progress = func(ended Replay) { replay.Fate, replay.Reason, replay.Detail = ended.Fate, ended.Reason, ended.Detail }
+	d.cfg.Progress = func(ended Replay) { replay, replay.Letter = ended, e.ID }
 	if err = d.finish(ctx, d.offer(ctx, candidate{guard: e.Guard, id: id})); err != nil {
 		d.giveUp(ctx)
 	} else if replay.Fate == "" {
@@ -126,12 +127,16 @@ func (c *Client) amend(ctx context.Context, e entry, a Amendment, cfg DrainConfi
 		return replay, err
 	case replay.Fate == Done || replay.Fate == Duplicate || replay.Fate == Ignored:
 		gone = e.ID
-	case replay.Reason == verdict.AttemptsExhausted || replay.Reason == verdict.HandlerRejected:
+	case replay.tried:
 		gone, replay.Letter = e.ID, id
 	case replay.Reason == verdict.Tampered:
 		replay.Detail = "a worker with a millguard that knows no amendment took it; stop that worker, or upgrade it"
 	}
-	if _, failed := c.store.RemoveLetters(context.WithoutCancel(ctx), e.Guard, []string{gone}, false, nil); failed != nil {
+	if ctx = context.WithoutCancel(ctx); gone == id {
+		refusal := letter.Note{Action: string(NotAmended), Why: string(cmp.Or(replay.Reason, verdict.Reason(replay.Fate))), Reference: d.report.Reference}
+		err = errors.Join(err, c.store.Note(ctx, e.Guard, c.note(refusal), []string{e.ID}))
+	}
+	if _, failed := c.store.RemoveLetters(ctx, e.Guard, []string{gone}, false, nil); failed != nil {
 		err = errors.Join(err, fmt.Errorf("letter %s is left over, and can be discarded: %w", gone, failed))
 	}
 	return replay, err

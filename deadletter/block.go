@@ -74,8 +74,10 @@ func (c *Client) effectOf(ctx context.Context, guard string, block flow.Blocks) 
 		return effect, err
 	}
 	for _, w := range crew.workers {
-		for issuer, ids := range w.Keys {
-			effect.Trusted = effect.Trusted || block.Bar(issuer, ids, false)
+		for _, signers := range []map[string][]string{w.Keys, w.Amenders} {
+			for name, ids := range signers {
+				effect.Trusted = effect.Trusted || block.Bar(name, ids, false)
+			}
 		}
 	}
 	switch consumer := crew.facts.Consumer; {

@@ -36,6 +36,8 @@ type Replay struct {
 	// Reason and Detail are the consumer's.
 	Reason verdict.Reason `json:"reason,omitzero"`
 	Detail string         `json:"detail,omitzero"`
+
+	tried bool
 }
 
 // DrainReport is what a drain did.
@@ -355,7 +357,7 @@ func replayOf(guard, id, progress string) Replay {
 	default:
 		replay.Fate = Fate(result.Outcome)
 	}
-	replay.Reason, replay.Detail = result.Reason, result.Detail
+	replay.Reason, replay.Detail, replay.tried = result.Reason, result.Detail, result.Tried
 	return replay
 }
 

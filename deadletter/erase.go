@@ -95,6 +95,9 @@ func (c *Client) Erase(ctx context.Context, erasure Erasure) (Receipt, error) {
 		e.receipt.Guards = append(e.receipt.Guards, from)
 		return err
 	})
+	if err == nil && !e.DryRun && e.receipt.Total() == 0 {
+		err = c.eachGuard(ctx, e.Guard, func(guard string) error { return e.noteSearch(ctx, guard) })
+	}
 	if len(e.topics) == 0 {
 		e.receipt.Remains = append(e.receipt.Remains, "the source topics, for as long as the broker keeps them")
 	}
@@ -119,6 +122,14 @@ func (e *eraser) noteOf(outputs int) []byte {
 	return e.note(letter.Note{Action: string(Erased), Why: e.Why, Reference: e.receipt.Reference, Outputs: outputs})
 }
 
+// noteSearch records one that erases nothing, if it has a reason, since its count tells something of the contents.
+func (e *eraser) noteSearch(ctx context.Context, guard string) error {
+	if e.Why == "" {
+		return nil
+	}
+	return e.store.Note(ctx, guard, e.note(letter.Note{Action: string(Searched), Why: e.Why, Reference: e.receipt.Reference}), nil)
+}
+
 func (e *eraser) addTopic(topic string) {
 	if topic != "" && !slices.Contains(e.topics, topic) {
 		e.topics = append(e.topics, topic)
@@ -132,8 +143,8 @@ func (e *eraser) eraseFrom(ctx context.Context, from *ErasedFrom) error {
 		return err
 	}
 	e.addTopic(facts.Consumer.Topic)
-	if e.DryRun && e.Text != "" && e.Why != "" {
-		if err := e.store.Note(ctx, from.Guard, e.note(letter.Note{Action: string(Searched), Why: e.Why, Reference: e.receipt.Reference}), nil); err != nil {
+	if e.DryRun {
+		if err := e.noteSearch(ctx, from.Guard); err != nil {
 			return err
 		}
 	}

@@ -26,6 +26,7 @@ const (
 	Paused      Action = "paused"
 	Resumed     Action = "resumed"
 	Amended     Action = "amended"
+	NotAmended  Action = "not_amended"
 	Blocked     Action = "blocked"
 	Unblocked   Action = "unblocked"
 	Searched    Action = "searched"

@@ -75,7 +75,8 @@ type PlannedGroup struct {
 	TooOld   int `json:"too_old"`
 	Replayed int `json:"replayed"`
 	Released int `json:"released"`
-	// WillFail letters have a signer that is blocked, or a key that no live worker trusts. The verified ones are left out. The
+	// WillFail letters have a signer that is blocked, or a key that no live worker trusts, or are amendments that a
+	// worker of the first release might take, which would spoil them. The verified ones are left out. The
 	// others are not, since their key may be one that the workers are only now reading.
 	WillFail int `json:"will_fail"`
 	// Refused says that the guard is irreversible and has no replay check, so that only letters with outputs are released.
@@ -138,7 +139,7 @@ func (g *PlannedGroup) count(e entry, a assessment, facts knowledge) {
 	}
 	for count, holds := range map[*int]bool{
 		&g.KnownDone: a.done, &g.MayHaveRun: !a.done && (e.MayHaveRun || a.ran || a.tooOld), &g.Unverified: !e.Verified,
-		&g.TooOld: a.tooOld, &g.Replayed: e.Replays > 0, &g.Released: e.Released, &g.WillFail: a.willFail,
+		&g.TooOld: a.tooOld, &g.Replayed: e.Replays > 0, &g.Released: e.Released, &g.WillFail: a.willFail || a.tooNew,
 	} {
 		if holds {
 			*count++
@@ -147,7 +148,7 @@ func (g *PlannedGroup) count(e entry, a assessment, facts knowledge) {
 }
 
 type assessment struct {
-	done, ran, tooOld, refused, willFail, eligible bool
+	done, ran, tooOld, tooNew, refused, willFail, eligible bool
 	// claim is the record under its ID, whichever action that is of.
 	claim backend.Record
 	// candidate is set if the letter is eligible.
@@ -160,11 +161,13 @@ type knowledge struct {
 	blocks flow.Blocks
 	// takers are the workers that may take it, or none if there may be others.
 	takers []roster.Worker
+	// oldWorker says that one of the first release has been seen lately.
+	oldWorker bool
 }
 
 func (c *Client) knowledgeOf(ctx context.Context, guard string) (k knowledge, err error) {
 	crew, err := c.crewOf(ctx, guard)
-	if k.Facts = crew.facts; crew.facts.Consumer.OldWorker(crew.now).IsZero() {
+	if k.Facts, k.oldWorker = crew.facts, !crew.facts.Consumer.OldWorker(crew.now).IsZero(); !k.oldWorker {
 		k.takers = crew.live()
 	}
 	if err == nil {
@@ -211,7 +214,8 @@ func (c *Client) assess(ctx context.Context, e entry, facts knowledge, cfg Drain
 	if a.willFail, err = c.refusesSigner(ctx, e, facts); err != nil {
 		return a, err
 	}
-	a.eligible = !a.refused && (!a.willFail || !e.Verified) && !e.Released && (!a.tooOld || cfg.InsecureIncludeOld) && (e.Replays == 0 || cfg.IncludeReplayed)
+	a.tooNew = e.Amender != "" && facts.oldWorker
+	a.eligible = !a.refused && !a.tooNew && (!a.willFail || !e.Verified) && !e.Released && (!a.tooOld || cfg.InsecureIncludeOld) && (e.Replays == 0 || cfg.IncludeReplayed)
 	if a.eligible {
 		a.candidate, err = c.candidateOf(ctx, e, facts.Facts)
 	}

@@ -120,10 +120,12 @@ func (c *Client) trace(ctx context.Context, guard string, q TraceQuery) (traces 
 	for _, issuer := range append(issuersOf(crew.workers), "", q.Issuer) {
 		follow(issuer)
 	}
+	start := strings.ToLower(strings.TrimSpace(q.ID))
+	mayBeLetter := letter.StartsID(start)
 	needsToken := slices.Contains(crew.facts.Consumer.Checks, string(verdict.CheckToken))
 	err = c.walkShelves(ctx, guard, func(shelf string, page []entry) error {
 		for _, e := range page {
-			if e.MessageID != letter.Clip(q.ID) && e.MessageID != strings.TrimSpace(q.ID) && e.ID != q.ID && !wanted[string(e.head.Claim)] {
+			if e.MessageID != letter.Clip(q.ID) && e.MessageID != strings.TrimSpace(q.ID) && (!mayBeLetter || !strings.HasPrefix(e.ID, start)) && !wanted[string(e.head.Claim)] {
 				continue
 			}
 			l := follow(e.Issuer)

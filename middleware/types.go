@@ -106,7 +106,7 @@ func (t *Types) Middleware(next message.HandlerFunc) message.HandlerFunc {
 		}
 		// The name is not repeated: it may be a payload value.
 		unknown := decide.Stop{Kind: decide.Reject, Source: decide.Check, Reason: verdict.UnknownType, Detail: "the guard has no such type"}
-		if err == nil && t.cfg.IgnoreUnknown && !d.OwesOutputs() {
+		if err == nil && t.cfg.IgnoreUnknown && !d.OwesOutputs() && d.Amender() == "" {
 			unknown.Kind = decide.Ignore
 		}
 		switch err = d.Judge(verdict.CheckType, cmp.Or(err, d.Stop(unknown))); {

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/chromedp/chromedp"
@@ -40,7 +41,7 @@ func TestLooking(t *testing.T) {
 }
 
 func TestChanging(t *testing.T) {
-	run(t, map[string]job{"drain": drain, "amend": amend, "discard": discard, "skip": skip, "pause": pause, "block": block, "erase": erase})
+	run(t, map[string]job{"drain": drain, "answers": answers, "amend": amend, "discard": discard, "skip": skip, "pause": pause, "block": block, "erase": erase})
 }
 
 func emptyStore(_ context.Context, s *shop, b *tab) {
@@ -156,6 +157,18 @@ func drain(browser context.Context, s *shop, b *tab) {
 	b.press("Letters that are left").press("Drain these").fill("Letters a second", "500").fill("Why?", "the rest").press("Release").comesToShow("Drain finished")
 	assert.Equal(b, "0 200", fmt.Sprint(s.letters(), " ", strings.Count(s.runs(), "["+rig.Order+"]")))
 	b.open("drains").shows(ok, "stopped", "finished")
+}
+
+// answers are for the letters that the question was about, and count once.
+func answers(_ context.Context, s *shop, b *tab) {
+	s.serve()
+	s.send(verdict.Rejected, s.backlog(4)...)
+	dated := time.Since(rig.Must(s.client.Plan(b.ctx, deadletter.DrainConfig{}))[0].OldestMessage)
+	b.open(fmt.Sprint("drain?limit=2&since=1h&dated-before=", dated/2)).shows(ok, "Release 2 letters?").fill("Why?", "a trial")
+	send := `fetch(%s, {method: "POST", body: new URLSearchParams(new FormData(document.querySelector("#release")))}).then(r => r.status)`
+	// By then the same words stand for other times, as they do on a page that was left open.
+	assert.Equal(b, "200 409", fmt.Sprint(evaluate[int](b, send, "./drain?since=0s&dated-before=1000h"), evaluate[int](b, send, "./drain")))
+	servers.Eventually(b, "two have run", func() bool { return s.letters() == 2 })
 }
 
 func amend(_ context.Context, s *shop, b *tab) {

@@ -48,7 +48,7 @@ func rights(_ context.Context, s *shop, b *tab) {
 	id := s.send(verdict.Rejected, s.failing("a", rig.Subject, `{"amount":"secret"}`, "secret"))
 	query := url.Values{"guard": {rig.Name}, "id": {id}, "key": {rig.Must(s.client.Gaps(b.ctx, ""))[0].Key}, "next": {"1"}, "issuer": {rig.Issuer}}.Encode()
 	// This would be a whole answer to any question.
-	const answer = "why=no+right&count=1&seen=9000000000000000&rate=10&subject=user:7&payload={}&may-have-run=on&step="
+	const answer = "why=no+right&count=1&seen=9000000000000000+0+0&rate=10&subject=user:7&payload={}&may-have-run=on&step="
 	request := func(method, page, body string) (status int) {
 		got := evaluate[[2]any](b, `fetch(%s, {method: %s, body: %s ? new URLSearchParams(%[3]s) : null}).then(async r => [r.status, await r.text()])`,
 			"./"+strings.TrimPrefix(page, "overview")+"?"+query, method, body)
@@ -91,7 +91,7 @@ func otherSites(browser context.Context, s *shop, b *tab) {
 	s.send(verdict.Rejected, s.backlog(1)...)
 	other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		fmt.Fprintf(w, `<!doctype html><main><a href="%sletters">a link</a>
-			<form method="post" action="%[1]sdiscard"><input name="why" value="x"><input name="count" value="1"><input name="seen" value="9000000000000000"><button>go</button></form>`, s.url)
+			<form method="post" action="%[1]sdiscard"><input name="why" value="x"><input name="count" value="1"><input name="seen" value="9000000000000000 0 0"><button>go</button></form>`, s.url)
 	}))
 	defer other.Close()
 	for _, site := range []string{other.URL, strings.Replace(other.URL, "127.0.0.1", "localhost", 1)} {

@@ -287,3 +287,38 @@ func TestAnAmendmentsTokenIsGoodForNothingElse(t *testing.T) {
 		plant(rig.Order, invalid, sign(rig.Name, first), "done:1")
 	})
 }
+
+func TestAnAmendmentTakesTheLettersPlaceOnlyIfItGotToTheHandler(t *testing.T) {
+	onEachStore(t, func(d *desk) {
+		d.do = func(*message.Message) error { return &verdict.Rejection{Reason: verdict.Schema} }
+		guard := d.Guard(trustAnn(), millguard.WithType("Charged"), millguard.WithTypeField("/type"), millguard.IgnoreUnknownTypes(),
+			millguard.WithMaxRetryAge(time.Second), millguard.WithBackoff(time.Second/4, time.Second/4),
+			millguard.WithPolicy(func(_ context.Context, _ authz.Originator, payload []byte) error {
+				if strings.Contains(string(payload), "13") {
+					return errors.New("the policy's server is down")
+				}
+				return nil
+			}))
+		id := d.letterOf(guard, d.aged(0, "a", rig.Subject, `{"type":"Charged","amount":500}`))
+		d.serve(guard)
+		rig.Equal(d.TB, "after a slip in its type", d.amend(amendment(id, `{"type":"charged","amount":5}`), "rejected unknown_type").Letter, id)
+		rig.Equal(d.TB, "after no answer from a check", d.amend(amendment(id, `{"type":"Charged","amount":13}`), "rejected attempts_exhausted").Letter, id)
+		rig.Equal(d.TB, "traced by its start", rig.Must(d.client.Trace(d.Context(), deadletter.TraceQuery{ID: id[:8]}))[0].State, deadletter.StateLetter)
+		next := d.amend(amendment(id, `{"type":"Charged","amount":5}`), "rejected schema").Letter
+		d.expect(next != id && rig.Must(d.client.Find(d.Context(), "", next)).MayHaveRun && d.status().Letters == 1, "the amendment alone", next)
+		var refusals []string
+		for entry := range d.client.History(d.Context(), "", time.Time{}) {
+			if entry.Action == deadletter.NotAmended {
+				refusals = append(refusals, entry.Why)
+			}
+		}
+		rig.Equal(d.TB, "refusals in the history", fmt.Sprint(refusals), "[unknown_type attempts_exhausted]")
+		rig.Equal(d.TB, "an amender is known to a block", rig.Must(d.client.PlanBlock(d.Context(), deadletter.Block{Issuer: "ann"}))[0].Trusted, true)
+
+		first := letter.Facts{}.Consumer
+		first.Seen = time.Now().UTC()
+		d.check(d.backend().SetFact(d.Context(), rig.Name, "consumer", rig.Must(letter.Encode(&first))))
+		plan := d.plan(deadletter.DrainConfig{IncludeReplayed: true})
+		rig.Equal(d.TB, "beside a worker of the first release", fmt.Sprint(plan.WillFail, plan.ToRelease), "1 0")
+	})
+}

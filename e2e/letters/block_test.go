@@ -191,3 +191,21 @@ func TestNoMessageOfARevokedKeyIsDropped(t *testing.T) {
 		}
 	})
 }
+
+func TestARevokedKeyVouchesForNobodyAndKeepsItsNamesTogether(t *testing.T) {
+	onEachStore(t, func(d *desk) {
+		keys := rig.Must(authz.ParseKeys(fmt.Appendf(nil, `{"keys":[%s],"mg_revoked":[%s,%s]}`, secret("alias", 1), secret("one", 1), secret("two", 2))))
+		verifier := millguard.WithVerifier(rig.Must(authz.NewVerifier(rig.Topic, authz.Trust(rig.Issuer, keys, rig.Scope))))
+		signed := func(kid string, n int) *message.Message {
+			return signedWith(rig.Must(authz.ParseSigningKey([]byte(secret(kid, n)))), rig.Draft(kid, rig.Order))
+		}
+		rig.Must(d.client.Block(d.Context(), deadletter.Block{KeyID: "one", Why: "stolen"}))
+		d.Expect(d.Bare("enforcing", verifier).Middleware(d.handle), signed("alias", 1), verdict.Rejected, verdict.Blocked)
+		vouched := true
+		d.Deliver(d.Bare("observing", verifier, millguard.InsecureObserve(verdict.CheckToken)).Middleware(func(msg *message.Message) ([]*message.Message, error) {
+			_, vouched = authz.OriginatorFrom(msg.Context())
+			return nil, nil
+		}), signed("two", 2))
+		rig.Equal(d.TB, "the handler has an originator", vouched, false)
+	})
+}

@@ -120,6 +120,7 @@ func (d *Delivery) takeBack(stop decide.Stop, p patience, body letter.Body) erro
 		return d.unfit("the dead letter cannot be made", err)
 	}
 	r.Result = letter.Result{Outcome: verdict.Rejected, Reason: head.Reason, Detail: head.Detail}
+	r.Tried = stop.Source == decide.Handler || len(body.Outputs) > 0 || (stop.Source == decide.Claim && stop.Reason == verdict.AttemptsExhausted)
 	err = d.retryStore(p, func(ctx context.Context) error {
 		return d.e.letters.Finish(ctx, backend.Finish{Guard: r.Guard, ID: r.ID, Release: r.Release, Result: r.String(), Replace: &packed})
 	})

@@ -22,7 +22,7 @@ func (d *Delivery) Authenticate(verifier *authz.Verifier, msg *message.Message) 
 	switch {
 	case err == nil:
 		err = d.blocked(token)
-	case verdict.ReasonOf(err) == verdict.RevokedKey:
+	case verdict.ReasonOf(err) == verdict.RevokedKey && d.Mode(verdict.CheckToken).Enforced:
 		token, _ = verifier.Authenticate(context.WithValue(ctx, ctxkey.Revoked{}, true), msg) // Failing that, it counts as untrusted.
 	}
 	if token == nil {

@@ -116,11 +116,13 @@ type Result struct {
 	Outcome verdict.Outcome `json:"outcome"`
 	Reason  verdict.Reason  `json:"reason,omitzero"`
 	Detail  string          `json:"detail,omitzero"`
+	// Tried says that a letter which was rejected again had passed the checks, and got as far as the handler.
+	Tried bool `json:"tried,omitzero"`
 }
 
 // String returns the stored form.
 func (r Result) String() string {
-	stored, _ := Encode(&r) // It has only strings.
+	stored, _ := Encode(&r) // It has only strings and a flag.
 	return string(stored)
 }
 

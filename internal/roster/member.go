@@ -28,7 +28,7 @@ type Member struct {
 	store backend.Boards
 	guard string
 	now   func() time.Time
-	keys  func() map[string][]string
+	keys  func() (issuers, amenders map[string][]string)
 
 	counting sync.Mutex
 	// fresh has the outcomes since the last check-in.
@@ -48,7 +48,7 @@ type bucket struct {
 }
 
 // NewMember returns a member that has stored nothing yet. self has its Settings and Enforced. now is the store's clock.
-func NewMember(store backend.Boards, guard string, self Worker, now func() time.Time, keys func() map[string][]string) *Member {
+func NewMember(store backend.Boards, guard string, self Worker, now func() time.Time, keys func() (issuers, amenders map[string][]string)) *Member {
 	self.ID, self.PID = strings.ToLower(rand.Text()[:10]), os.Getpid()
 	self.Host, _ = os.Hostname() // The ID alone will do.
 	self.Program, self.Library = versions()
@@ -93,7 +93,8 @@ func (m *Member) CheckIn(ctx context.Context, stopped bool) error {
 	m.posting.Lock()
 	defer m.posting.Unlock()
 	now := m.now()
-	m.self.Since, m.self.Seen, m.self.Stopped, m.self.Keys = cmp.Or(m.self.Since, now), now, stopped, m.keys()
+	m.self.Since, m.self.Seen, m.self.Stopped = cmp.Or(m.self.Since, now), now, stopped
+	m.self.Keys, m.self.Amenders = m.keys()
 	m.gather(now)
 	value, err := letter.Encode(&m.self)
 	if err == nil {

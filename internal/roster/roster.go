@@ -35,9 +35,10 @@ type Worker struct {
 	// Stopped says that it has shut down in good order.
 	Stopped  bool              `json:"stopped,omitzero"`
 	Settings map[string]string `json:"settings"`
-	// Keys has the IDs of each trusted issuer's keys, which are none while they cannot be read. Enforced says that a
+	// Keys and Amenders have the IDs of each trusted signer's keys, which are none while they cannot be read. Enforced says that a
 	// message needs one of them.
 	Keys     map[string][]string `json:"keys,omitzero"`
+	Amenders map[string][]string `json:"amenders,omitzero"`
 	Enforced bool                `json:"enforced,omitzero"`
 }
 

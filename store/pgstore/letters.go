@@ -10,7 +10,7 @@ import (
 func (s *store) PutLetter(ctx context.Context, letter backend.Letter, retention time.Duration, quota *backend.Quota) (bool, error) {
 	var maxLetters, maxBytes *int64
 	sender := ""
-	if quota != nil && (s.weighs || (letter.Padding == 0 && !letter.Blocked)) {
+	if quota != nil && (s.weighs || letter.Padding == 0) {
 		if maxLetters, maxBytes = new(int64(quota.Letters)), &quota.Bytes; letter.Blocked {
 			sender = "!"
 		}

@@ -68,7 +68,7 @@ func newDLQErase() *cobra.Command {
 	return onLetters(cmd, nil, func(client *deadletter.Client) error {
 		if !erasure.DryRun && !saidYes(cmd) {
 			trial := erasure
-			trial.DryRun, trial.Why = true, ""
+			trial.DryRun = true
 			receipt, err := client.Erase(cmd.Context(), trial)
 			if err != nil {
 				return err

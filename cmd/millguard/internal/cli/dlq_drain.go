@@ -94,7 +94,8 @@ func printPlan(cmd *cobra.Command, plan []deadletter.PlannedGroup, cfg deadlette
 		cmd.PrintErrf("Left out: %s replayed before. --include-replayed takes such letters in.\n", present.Plural(sum.Replayed, "letter"))
 	}
 	if sum.WillFail > 0 {
-		cmd.PrintErrf("%s will fail, since the signer is blocked, or the key is revoked or trusted by no live worker. Verified ones are left out.\n", present.Plural(sum.WillFail, "letter"))
+		cmd.PrintErrf("%s will fail, since the signer is blocked, the key is revoked or trusted by no live worker, "+
+			"or an old worker could take an amendment. Verified ones are left out.\n", present.Plural(sum.WillFail, "letter"))
 	}
 	if sum.Released > 0 {
 		cmd.PrintErrf("Left out: %s in another release.\n", present.Plural(sum.Released, "letter"))
