@@ -74,11 +74,12 @@ type Held struct {
 // says unseen. It reads the head of every letter and held message. A message that is done is known for as long as its claim is.
 func (c *Client) Trace(ctx context.Context, q TraceQuery) (traces []Trace, err error) {
 	guards := []string{q.Guard}
-	if strings.TrimSpace(q.ID) == "" {
+	switch {
+	case strings.TrimSpace(q.ID) == "":
 		err = errors.New("name the message's ID")
-	} else if q.Guard == "" {
+	case q.Guard == "":
 		guards, err = c.guards(ctx, "")
-	} else {
+	default:
 		err = backend.CheckGuardName(q.Guard)
 	}
 	for _, guard := range guards {

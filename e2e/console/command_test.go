@@ -51,7 +51,8 @@ func TestTheCommandLetsInWhoeverUsesItsLinkFirst(t *testing.T) {
 	b.open("").shows(http.StatusUnauthorized, "open the link that it printed").open("?signin=").shows(http.StatusUnauthorized)
 	b.open(link).shows(ok, "51 dead letters")
 	assert.Equal(t, base+" ", evaluate[string](b, `location.href + " " + document.cookie`))
-	again := rig.Must(http.Get(base + link))
+	again, err := http.Get(base + link)
+	require.NoError(t, err)
 	defer again.Body.Close()
 	assert.Equal(t, http.StatusUnauthorized, again.StatusCode)
 	_, next := linkOf(t, process, 1)
@@ -93,7 +94,8 @@ func TestTheCommandNeedsTLSOffLoopback(t *testing.T) {
 	status := func(page, host string) int {
 		request := rig.Must(http.NewRequestWithContext(t.Context(), http.MethodGet, base+page, nil))
 		request.Host = host
-		response := rig.Must(client.Do(request))
+		response, err := client.Do(request)
+		require.NoError(t, err)
 		defer response.Body.Close()
 		return response.StatusCode
 	}

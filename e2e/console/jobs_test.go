@@ -146,7 +146,7 @@ func drain(browser context.Context, s *shop, b *tab) {
 	b.open("").shows(ok, "ann is draining letters: the outage is over").open("drains").press("the outage is over")
 	before := b.text()
 	servers.Eventually(b, "the progress moves", func() bool {
-		return before[:strings.Index(before, "settled")] != b.text()[:strings.Index(b.text(), "settled")]
+		return strings.Split(before, "settled")[0] != strings.Split(b.text(), "settled")[0]
 	})
 	b.press("Stop").shows(ok, "will stay letters").press("Stop it").comesToShow("Drain stopped").shows(ok, "The drain stopped: ann stopped it")
 	done := len(rig.Events(s.Rig, verdict.Done))
@@ -263,7 +263,8 @@ func erase(_ context.Context, s *shop, b *tab) {
 	assert.Equal(b, "3 ann searched: request 12", fmt.Sprint(s.letters(), " ", s.history()))
 	b.press("Change the search").press("Count them").press("Erase 2").shows(ok, "Erased 2 stored messages", `the source topic "orders"`)
 	assert.NotRegexp(b, `(?i)\beve\b`, evaluate[string](b, `location.href + document.documentElement.outerHTML`))
-	for l := range s.client.List(b.ctx, deadletter.Filter{}, "") {
+	for l, err := range s.client.List(b.ctx, deadletter.Filter{}, "") {
+		require.NoError(b, err)
 		assert.Equal(b, "1 c", fmt.Sprint(s.letters(), " ", l.MessageID))
 	}
 }

@@ -108,7 +108,8 @@ func otherSites(browser context.Context, s *shop, b *tab) {
 			request.Header.Set(header[i], header[i+1])
 		}
 		request.Host = request.Header.Get("Host")
-		response := rig.Must(http.DefaultClient.Do(request))
+		response, err := http.DefaultClient.Do(request)
+		require.NoError(b, err)
 		defer response.Body.Close()
 		rig.Must(io.Copy(io.Discard, response.Body))
 		return response.StatusCode, response.Header

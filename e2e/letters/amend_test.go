@@ -307,8 +307,8 @@ func TestAnAmendmentTakesTheLettersPlaceOnlyIfItGotToTheHandler(t *testing.T) {
 		next := d.amend(amendment(id, `{"type":"Charged","amount":5}`), "rejected schema").Letter
 		d.expect(next != id && rig.Must(d.client.Find(d.Context(), "", next)).MayHaveRun && d.status().Letters == 1, "the amendment alone", next)
 		var refusals []string
-		for entry := range d.client.History(d.Context(), "", time.Time{}) {
-			if entry.Action == deadletter.NotAmended {
+		for entry, err := range d.client.History(d.Context(), "", time.Time{}) {
+			if d.check(err); entry.Action == deadletter.NotAmended {
 				refusals = append(refusals, entry.Why)
 			}
 		}

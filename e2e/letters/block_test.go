@@ -175,7 +175,8 @@ func TestNoMessageOfARevokedKeyIsDropped(t *testing.T) {
 		d.Expect(guard.Middleware(d.handle), forged, verdict.Rejected, verdict.BadToken)
 		status := d.status()
 		rig.Equal(d.TB, "letters, blocked ones, dropped and runs", fmt.Sprint(status.Letters, status.Quotas.Blocked.Messages, status.Dropped, d.runs()), fmt.Sprint(waiting+2, waiting, 0, 0))
-		for l := range d.client.List(d.Context(), deadletter.Filter{Reason: verdict.RevokedKey}, "") {
+		for l, err := range d.client.List(d.Context(), deadletter.Filter{Reason: verdict.RevokedKey}, "") {
+			d.check(err)
 			d.expect(l.KeyID == d.keyID() && l.Subject == rig.Subject && time.Since(l.IssuedAt) < time.Hour, "its key and its date", l)
 			break
 		}

@@ -60,7 +60,7 @@ func TestAnyMessageIsFoundByItsProducersID(t *testing.T) {
 		for id, want := range map[string]string{
 			"done":    "charge/ letter, 0 attempts, 0 held, 1 letters; charge/checkout done, 1 attempts, 0 held, 0 letters",
 			"another": "charge/ letter, 0 attempts, 0 held, 1 letters",
-			"running": "charge/checkout running, 1 attempts, 0 held, 0 letters", " waiting ": "charge/checkout waiting, 1 attempts, 0 held, 0 letters",
+			"running": "charge/checkout running, 1 attempts, 0 held, 0 letters", "waiting\t": "charge/checkout waiting, 1 attempts, 0 held, 0 letters",
 			"letter": "charge/checkout letter, 1 attempts, 0 held, 1 letters", "discarded": "charge/checkout rejected, 1 attempts, 0 held, 0 letters",
 			"a2": "charge/checkout held, 0 attempts, 1 held, 0 letters", "never": "charge/ unseen, 0 attempts, 0 held, 0 letters",
 		} {

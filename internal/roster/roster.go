@@ -15,7 +15,8 @@ import (
 const (
 	// Interval is how often a worker checks in, and Silence how long after that it counts as gone.
 	Interval = 5 * time.Second
-	Silence  = 4 * Interval
+	// Silence is how long it can go without, and still be live.
+	Silence = 4 * Interval
 )
 
 func workersBoard(guard string) string { return "workers/" + guard }
