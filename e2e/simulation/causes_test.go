@@ -12,7 +12,7 @@ var causes = map[string]func(m *model, d *delivery, at moment) bool{
 	"unknown_key": untrusted,
 	"tampered":    untrusted,
 	"unknown_type": func(_ *model, d *delivery, _ moment) bool {
-		return d.settings.enforces("type") && !d.settings.knows(d.action) && (!d.settings.ignoreUnknown || d.owesOutputs)
+		return d.settings.enforces("type") && !d.settings.knows(d.action) && (!d.settings.ignoreUnknown || d.owesOutputs || d.amended)
 	},
 	"schema": func(_ *model, d *delivery, _ moment) bool {
 		return d.settings.enforces("schema") && d.invalid && !d.amended
