@@ -76,6 +76,7 @@ func Do(ctx context.Context, store Store, action Action, fn func(context.Context
 	}
 	own, leave := intent.Nest(context.WithValue(ctx, ctxkey.Tx, nil), req.Key[:])
 	defer leave()
+	defer backend.HoldOffTx(ctx, claims)()
 	leased, cancel := context.WithCancelCause(lease.WithKey(own, req.Key))
 	defer cancel(nil)
 	held, rec, err := lease.Take(ctx, claims, req, func() { cancel(lease.ErrLost) })

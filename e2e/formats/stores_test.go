@@ -1,6 +1,7 @@
 package formats_test
 
 import (
+	"encoding/hex"
 	"fmt"
 	"maps"
 	"os"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/millguard/millguard"
 	"github.com/millguard/millguard/e2e/internal/servers"
+	"github.com/millguard/millguard/e2e/internal/sqlsite"
 	"github.com/millguard/millguard/internal/rig"
 	"github.com/millguard/millguard/store/pgstore"
 	"github.com/millguard/millguard/store/redisstore"
@@ -29,6 +31,63 @@ type site interface {
 var stores = map[string]func(*testing.T) site{
 	"testdata/redis-v1.txt":    func(t *testing.T) site { return redisSite{t, servers.RealRedis(t)} },
 	"testdata/postgres-v1.sql": func(t *testing.T) site { return postgresSite{t, servers.RealPostgres(t).NewDatabase(t)} },
+}
+
+func init() {
+	for _, kind := range sqlsite.OnRows {
+		stores["testdata/"+kind+"-v1.txt"] = func(t *testing.T) site { return sqlSite{t, sqlsite.New(t, kind)} }
+	}
+}
+
+// moveNumbers moves the times that are in seconds, milliseconds, microseconds or nanoseconds.
+func moveNumbers(dump string, move func(time.Time) time.Time) string {
+	return regexp.MustCompile(`\b\d{10}(\d{3}){0,3}\b`).ReplaceAllStringFunc(dump, func(digits string) string {
+		nanos, err := strconv.ParseInt((digits + "000000000")[:19], 10, 64)
+		if err != nil {
+			return digits
+		}
+		return fmt.Sprintf("%019d", move(time.Unix(0, nanos)).UnixNano())[:len(digits)]
+	})
+}
+
+type sqlSite struct {
+	t   *testing.T
+	url sqlsite.URL
+}
+
+func (s sqlSite) store() millguard.Store { return s.url.Store(s.t) }
+
+// dump returns the statements that make the table, and then each row's key, value and expiry, quoted as Go does.
+func (s sqlSite) dump() string {
+	var text strings.Builder
+	db, schema := s.url.DB(s.t), "SELECT '', sql FROM sqlite_master WHERE sql IS NOT NULL"
+	if s.url.Dialect() == sqlsite.MySQL {
+		schema = "SHOW CREATE TABLE millguard"
+	}
+	for _, statement := range sqlsite.Rows(db, schema) {
+		fmt.Fprintln(&text, strings.Join(strings.Fields(statement[strings.Index(statement, "CREATE"):]), " "))
+	}
+	for _, row := range sqlsite.Rows(db, "SELECT hex(k), hex(v), coalesce(expires, 0) FROM millguard ORDER BY k") {
+		words := strings.Split(row, " ")
+		fmt.Fprintf(&text, "%+q %+q %s\n", rig.Must(hex.DecodeString(words[0])), rig.Must(hex.DecodeString(words[1])), words[2])
+	}
+	return text.String()
+}
+
+func (s sqlSite) load(dump string, move func(time.Time) time.Time) {
+	db := s.url.DB(s.t)
+	if s.url.Dialect() == sqlsite.SQLite {
+		rig.Must(db.ExecContext(s.t.Context(), "PRAGMA journal_mode = WAL"))
+	}
+	for line := range strings.Lines(moveNumbers(dump, move)) {
+		var key, value string
+		var expires int64
+		if _, err := fmt.Sscanf(line, "%q %q %d", &key, &value, &expires); err != nil {
+			rig.Must(db.ExecContext(s.t.Context(), line))
+		} else {
+			rig.Must(db.ExecContext(s.t.Context(), "INSERT INTO millguard VALUES (?, ?, nullif(?, 0))", []byte(key), []byte(value), expires))
+		}
+	}
 }
 
 type redisSite struct {
@@ -71,11 +130,7 @@ func (r redisSite) dump() string {
 }
 
 func (r redisSite) load(dump string, move func(time.Time) time.Time) {
-	dump = regexp.MustCompile(`\b(\d{10}|\d{13}|\d{16})\b`).ReplaceAllStringFunc(dump, func(digits string) string {
-		// Seconds, milliseconds or microseconds.
-		micros := rig.Must(strconv.ParseInt((digits + "000000")[:16], 10, 64))
-		return fmt.Sprintf("%016d", move(time.UnixMicro(micros)).UnixMicro())[:len(digits)]
-	})
+	dump = moveNumbers(dump, move)
 	client, quoted := r.server.Client(), regexp.MustCompile(`"(\\.|[^"\\])*"`)
 	for line := range strings.Lines(dump) {
 		var words []any

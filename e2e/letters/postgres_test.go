@@ -3,10 +3,7 @@ package letters_test
 import (
 	"context"
 	"fmt"
-	"os"
-	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -18,52 +15,17 @@ import (
 	"github.com/millguard/millguard/store/pgstore"
 )
 
-// postgres is slow to start, so the tests share one server, each with a database of its own.
-var postgres struct {
-	sync.Mutex
-	server   *servers.Postgres
-	cleanups []func()
-}
-
-// suite stops that server after the last test.
+// suite stops the servers, which are slow to start, only after the last test.
 type suite struct{ *testing.M }
 
-func (s suite) Run() int {
-	status := s.M.Run()
-	for _, cleanup := range slices.Backward(postgres.cleanups) {
-		cleanup()
-	}
-	return status
-}
-
-// lasting is a test whose servers and folders outlive it.
-type lasting struct{ testing.TB }
-
-func (lasting) Cleanup(f func()) { postgres.cleanups = append(postgres.cleanups, f) }
-
-func (lasting) Failed() bool { return false }
-
-func (l lasting) TempDir() string {
-	dir := rig.Must(os.MkdirTemp("", "postgres"))
-	l.Cleanup(func() { _ = os.RemoveAll(dir) })
-	return dir
-}
-
-func sharedPostgres(tb testing.TB) *servers.Postgres {
-	postgres.Lock()
-	defer postgres.Unlock()
-	if postgres.server == nil {
-		postgres.server = servers.RealPostgres(lasting{tb}, "max_connections=1000", "bytea_output=escape")
-	}
-	return postgres.server
-}
+func (s suite) Run() int { return servers.Keep(s.M) }
 
 func postgresSite(tb testing.TB) site {
-	url := sharedPostgres(tb).NewDatabase(tb)
-	pool := servers.PostgresPool(tb, url)
+	url := servers.SharedPostgres(tb).NewDatabase(tb)
+	pool, raw := servers.PostgresPool(tb, url), servers.PostgresPool(tb, url+"&bytea_output=escape")
 	store := rig.Must(pgstore.New(tb.Context(), pool, pgstore.WithCleanupInterval(time.Second), pgstore.WithLogger(rig.New(tb, nil).Logger())))
 	tb.Cleanup(store.Close)
-	return site{store, url, func() string { return dumpPostgres(pool) }}
+	return site{store, url, func() string { return dumpPostgres(raw) }}
 }
 
 // dumpPostgres returns a line for each row.

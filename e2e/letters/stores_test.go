@@ -3,20 +3,24 @@ package letters_test
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/millguard/millguard"
 	"github.com/millguard/millguard/e2e/internal/servers"
+	"github.com/millguard/millguard/e2e/internal/sqlsite"
 	"github.com/millguard/millguard/internal/rig"
 	"github.com/millguard/millguard/store/memstore"
 	"github.com/millguard/millguard/store/redisstore"
+	"github.com/millguard/millguard/store/sqlstore"
 )
 
 // site is one empty store.
@@ -38,6 +42,25 @@ var stores = []storeKind{
 	{"memory", true, func(testing.TB) site { return site{store: rig.Must(memstore.New(memstore.WithMaxBytes(1 << 30)))} }},
 	{"redis", false, func(tb testing.TB) site { return redisSite(tb, servers.RealRedis(tb)) }},
 	{"postgres", false, postgresSite},
+	{sqlsite.SQLite, false, sqlSite(sqlsite.SQLite)},
+}
+
+// The rules are the same on all that sqlstore serves, and the servers are slow, so they are left to a flag.
+func init() {
+	flag.BoolFunc("mysql", "also run on MariaDB and MySQL", func(string) error {
+		stores = append(stores, storeKind{sqlsite.MariaDB, false, sqlSite(sqlsite.MariaDB)}, storeKind{sqlsite.MySQL, false, sqlSite(sqlsite.MySQL)})
+		return nil
+	})
+}
+
+func sqlSite(kind string) func(testing.TB) site {
+	return func(tb testing.TB) site {
+		url := sqlsite.New(tb, kind)
+		db := url.DB(tb)
+		return site{url.Store(tb, sqlstore.WithCleanupInterval(200*time.Millisecond)), string(url), func() string {
+			return strings.Join(sqlsite.Rows(db, "SELECT k, v FROM millguard ORDER BY k"), "\n")
+		}}
+	}
 }
 
 func redisSite(tb testing.TB, server *servers.Redis) site {

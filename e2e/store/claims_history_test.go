@@ -16,6 +16,7 @@ import (
 	"github.com/anishathalye/porcupine"
 
 	"github.com/millguard/millguard/e2e/internal/servers"
+	"github.com/millguard/millguard/e2e/internal/sqlsite"
 	"github.com/millguard/millguard/internal/backend"
 	"github.com/millguard/millguard/internal/rig"
 	"github.com/millguard/millguard/store/memstore"
@@ -188,13 +189,17 @@ func firstIllegal(t *testing.T, store backend.Claims) string {
 
 func TestClaimHistoriesAreLinearizable(t *testing.T) {
 	t.Parallel()
-	for name, start := range map[string]func(*testing.T) backend.Provider{
+	stores := map[string]func(*testing.T) backend.Provider{
 		"memory": func(*testing.T) backend.Provider { return rig.Must(memstore.New()) },
 		"Redis":  func(t *testing.T) backend.Provider { return open(t, servers.RealRedis(t).Client()) },
 		"Postgres": func(t *testing.T) backend.Provider {
 			return openPostgres(t, servers.PostgresPool(t, servers.SharedPostgres(t).NewDatabase(t)))
 		},
-	} {
+	}
+	for _, kind := range sqlsite.All {
+		stores[kind+" through database/sql"] = func(t *testing.T) backend.Provider { return sqlsite.New(t, kind).Store(t) }
+	}
+	for name, start := range stores {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			if illegal := firstIllegal(t, rig.Must(backend.Of(start(t)))); illegal != "" {

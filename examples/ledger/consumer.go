@@ -2,23 +2,20 @@ package main
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
-	"github.com/jackc/pgx/v5"
 
 	"github.com/millguard/millguard"
 	"github.com/millguard/millguard/authz"
 	"github.com/millguard/millguard/ordering"
 	"github.com/millguard/millguard/schema"
-	"github.com/millguard/millguard/store/pgstore"
+	"github.com/millguard/millguard/store/sqlstore"
 )
 
 const topic, issuer, scope = "entries", "teller", "ledger:post"
-
-// The table has no unique key. The guard alone keeps an entry from being posted twice.
-const ledgerTable = `CREATE TABLE ledger (line bigserial, account text, memo text, cents bigint, balance bigint)`
 
 const entrySchema = `{
 	"type": "object", "required": ["account", "memo", "cents"], "additionalProperties": false,
@@ -35,7 +32,7 @@ type entry struct {
 	Cents   int64  `json:"cents"`
 }
 
-func newGuard(key *authz.SigningKey, store *pgstore.Store, opts ...millguard.Option) (*millguard.Guard, error) {
+func newGuard(key *authz.SigningKey, store millguard.Store, opts ...millguard.Option) (*millguard.Guard, error) {
 	payload, errSchema := schema.Compile([]byte(entrySchema))
 	verifier, errVerifier := authz.NewVerifier(topic, authz.Trust(issuer, key.Public(), scope))
 	order, errOrder := ordering.InSequence()
@@ -53,17 +50,17 @@ func newGuard(key *authz.SigningKey, store *pgstore.Store, opts ...millguard.Opt
 }
 
 // postEntry needs no lock on the account, because one account runs one entry at a time.
-func postEntry(msg *message.Message) error {
+func (l *ledger) postEntry(msg *message.Message) error {
 	ctx := msg.Context()
 	e, err := millguard.PayloadFrom[entry](ctx)
 	if err != nil {
 		return err
 	}
-	tx, err := pgstore.TxFrom(ctx)
+	tx, err := sqlstore.TxFrom(ctx)
 	if err != nil {
 		return err
 	}
-	if err := insert(ctx, tx, e); err != nil {
+	if err := l.insert(ctx, tx, e); err != nil {
 		return err
 	}
 	if e.Memo == "rent" && millguard.AttemptFrom(ctx) == 1 {
@@ -72,8 +69,11 @@ func postEntry(msg *message.Message) error {
 	return nil
 }
 
-func insert(ctx context.Context, tx pgx.Tx, e entry) error {
-	_, err := tx.Exec(ctx, `INSERT INTO ledger (account, memo, cents, balance)
-		SELECT $1, $2, $3::bigint, $3::bigint + coalesce(sum(cents), 0) FROM ledger WHERE account = $1`, e.Account, e.Memo, e.Cents)
+func (l *ledger) insert(ctx context.Context, tx *sql.DB, e entry) error {
+	var lines, balance int64
+	err := tx.QueryRowContext(ctx, l.bind("SELECT count(*), coalesce(sum(cents), 0) FROM "+l.table+" WHERE account = $1"), e.Account).Scan(&lines, &balance)
+	if err == nil {
+		_, err = tx.ExecContext(ctx, l.bind("INSERT INTO "+l.table+" VALUES ($1, $2, $3, $4, $5)"), lines+1, e.Account, e.Memo, e.Cents, balance+e.Cents)
+	}
 	return err
 }

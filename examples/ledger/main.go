@@ -1,32 +1,31 @@
 // Command ledger sends an account's entries out of order, one of them twice, to a handler that fails once after its
 // write. It prints what the guard did, and the ledger: every entry once and in order.
 //
-//	go run ./examples/ledger -postgres postgres://localhost/postgres
+//	go run ./examples/ledger
+//	go run ./examples/ledger -store mysql://root@localhost:3306/shop
+//	go run ./examples/ledger -store postgres://localhost/postgres
 //
-// It works in a schema of its own, which it drops at the end.
+// With no flag it uses SQLite, in a temporary file. It works in tables of its own, which it drops at the end.
 package main
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"strings"
 	"text/tabwriter"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/ThreeDotsLabs/watermill/pubsub/gochannel"
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/millguard/millguard"
 	"github.com/millguard/millguard/authz"
-	"github.com/millguard/millguard/store/pgstore"
 	"github.com/millguard/millguard/verdict"
 )
 
@@ -37,11 +36,9 @@ var (
 )
 
 func main() {
-	url := flag.String("postgres", "", "the database's `URL`")
-	if flag.Parse(); *url == "" {
-		flag.Usage()
-		os.Exit(2)
-	}
+	url := flag.String("store", "", "the database's `URL`: sqlite://FILE, mysql:// or postgres://")
+	flag.StringVar(url, "postgres", "", "the same as -store")
+	flag.Parse()
 	if err := run(*url); err != nil {
 		fmt.Fprintln(os.Stderr, "ledger:", err)
 		os.Exit(1)
@@ -51,43 +48,33 @@ func main() {
 func run(url string) (err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
-	config, err := pgxpool.ParseConfig(url)
+	if url == "" {
+		dir, err := os.MkdirTemp("", "ledger")
+		if err != nil {
+			return err
+		}
+		defer os.RemoveAll(dir)
+		url = "sqlite://" + filepath.Join(dir, "ledger.db")
+	}
+	l, err := openLedger(ctx, url)
 	if err != nil {
 		return err
 	}
-	schema := "ledger_example_" + strings.ToLower(rand.Text())
-	config.ConnConfig.RuntimeParams["search_path"] = schema
-	pool, err := pgxpool.NewWithConfig(ctx, config)
-	if err != nil {
+	defer func() { err = errors.Join(err, l.drop(context.WithoutCancel(ctx))) }()
+	if err := consume(ctx, l); err != nil {
 		return err
 	}
-	defer pool.Close()
-	store, err := pgstore.New(ctx, pool, pgstore.WithSchema(schema))
-	if err != nil {
-		return err
-	}
-	defer func() {
-		store.Close()
-		_, dropped := pool.Exec(context.WithoutCancel(ctx), "DROP SCHEMA "+schema+" CASCADE")
-		err = errors.Join(err, dropped)
-	}()
-	if _, err := pool.Exec(ctx, ledgerTable); err != nil {
-		return err
-	}
-	if err := consume(ctx, store); err != nil {
-		return err
-	}
-	return printLedger(ctx, pool)
+	return printLedger(ctx, l)
 }
 
 // consume sends the entries, and returns when all of them are done.
-func consume(ctx context.Context, store *pgstore.Store) error {
+func consume(ctx context.Context, l *ledger) error {
 	key, err := authz.GenerateKey(authz.EdDSA)
 	if err != nil {
 		return err
 	}
 	done := make(chan struct{}, len(entries))
-	guard, err := newGuard(key, store,
+	guard, err := newGuard(key, l.store,
 		millguard.WithLogger(slog.New(slog.DiscardHandler)),
 		millguard.WithObserver(func(_ context.Context, event verdict.Event) {
 			if fmt.Println(strings.TrimSpace(fmt.Sprint(event.ID, ": ", event.Outcome, " ", event.Reason))); event.Outcome == verdict.Done {
@@ -103,7 +90,7 @@ func consume(ctx context.Context, store *pgstore.Store) error {
 		return err
 	}
 	broker := gochannel.NewGoChannel(gochannel.Config{BlockPublishUntilSubscriberAck: true}, nil)
-	guard.AddConsumerHandler(router, topic, broker, postEntry)
+	guard.AddConsumerHandler(router, topic, broker, l.postEntry)
 	stopped := make(chan error, 1)
 	go func() { stopped <- router.Run(ctx) }()
 	select {
@@ -147,15 +134,19 @@ func produce(ctx context.Context, key *authz.SigningKey, broker message.Publishe
 	return nil
 }
 
-func printLedger(ctx context.Context, pool *pgxpool.Pool) error {
+func printLedger(ctx context.Context, l *ledger) error {
+	rows, err := l.db.QueryContext(ctx, "SELECT memo, cents, balance FROM "+l.table+" ORDER BY line")
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
 	fmt.Fprintln(table, "\nMEMO\tCENTS\tBALANCE")
-	var memo string
-	var cents, balance int64
-	rows, _ := pool.Query(ctx, "SELECT memo, cents, balance FROM ledger ORDER BY line") // ForEachRow returns the error.
-	_, err := pgx.ForEachRow(rows, []any{&memo, &cents, &balance}, func() error {
-		_, err := fmt.Fprintf(table, "%s\t%d\t%d\n", memo, cents, balance)
-		return err
-	})
-	return errors.Join(err, table.Flush())
+	for err == nil && rows.Next() {
+		var e entry
+		var balance int64
+		err = rows.Scan(&e.Memo, &e.Cents, &balance)
+		fmt.Fprintf(table, "%s\t%d\t%d\n", e.Memo, e.Cents, balance)
+	}
+	return errors.Join(err, rows.Err(), table.Flush())
 }

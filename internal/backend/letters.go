@@ -12,7 +12,7 @@ const (
 	MaxGroups = 200
 	// HistoryRetention is how long an Entry is kept.
 	HistoryRetention = 400 * 24 * time.Hour
-	// ResultRetention is how long the results of a release are kept after its last.
+	// ResultRetention is how long a release's result is kept at least.
 	ResultRetention = 24 * time.Hour
 )
 

@@ -3,6 +3,8 @@ package backend
 import (
 	"context"
 	"errors"
+
+	"github.com/millguard/millguard/internal/ctxkey"
 )
 
 // ErrAborted wraps the error of a transaction that the server refused to commit because of what the handler did in
@@ -16,6 +18,8 @@ var (
 	ErrBroken = errors.New("the handler's transaction lost its connection")
 	// ErrNoConnection says that the transaction never started, because all connections were in use.
 	ErrNoConnection = errors.New("no connection was free for the handler's transaction; enlarge the pool, or lower WithConcurrency")
+	// ErrConflict says that one of its statements met a deadlock, a lock's timeout or a busy database.
+	ErrConflict = errors.New("the handler's transaction lost to another")
 	// ErrDelayed says that the handler's time ran out after a good part of it had gone on waiting for a connection.
 	ErrDelayed = errors.New("the handler ran out of time after waiting for a connection; enlarge the pool, or lower WithConcurrency")
 )
@@ -27,6 +31,21 @@ type Transactor interface {
 	Begin(ctx context.Context) (context.Context, Tx)
 }
 
+// HasOneWriter reports whether a handler's transaction keeps every other write waiting, its own worker's too.
+func HasOneWriter(store Claims) bool {
+	single, can := store.(interface{ OneWriter() bool })
+	return can && single.OneWriter()
+}
+
+// HoldOffTx keeps the handler's transaction in ctx, if there is one, from beginning until end is called, if it would keep the
+// caller from writing to store.
+func HoldOffTx(ctx context.Context, store Claims) (end func()) {
+	if tx, can := ctx.Value(ctxkey.Tx).(interface{ HoldOff(Claims) func() }); can {
+		return tx.HoldOff(store)
+	}
+	return func() {}
+}
+
 // Tx is one run's transaction. Exactly one of Commit and Rollback ends it, after which the handler cannot use it.
 type Tx interface {
 	// Used reports whether the handler asked for the transaction, and keeps it from doing so later. An unused one is
@@ -36,7 +55,7 @@ type Tx interface {
 	// none. It commits none, and reports false, unless the claim is there and Running under w's Owner, and the turn is
 	// that owner's too. After any error but ErrAborted it is unknown whether it committed.
 	Commit(ctx context.Context, w Write, turn *Turn) (bool, []Waiter, error)
-	// Rollback returns ErrBroken, ErrNoConnection or ErrDelayed if the handler's failure is not its own, and else nil. A
+	// Rollback returns ErrBroken, ErrNoConnection, ErrConflict or ErrDelayed if the handler's failure is not its own, and else nil. A
 	// handler that runs out of time on a store that is well has only itself to blame, whether it was in a statement or not.
 	Rollback(ctx context.Context) (excuse error)
 }

@@ -53,6 +53,11 @@ func (c *claim) run(ctx context.Context, do work) ([]*message.Message, error) {
 	if d.behind && !ranBefore {
 		defer d.e.Flow.Behind()()
 	}
+	if backend.HasOneWriter(c.Store) { // Otherwise this is left until there are outputs, when the transaction is open.
+		if err := d.register(untilCancelled); err != nil {
+			return nil, err
+		}
+	}
 	var tx backend.Tx
 	if store, ok := c.Store.(backend.Transactor); ok {
 		ctx, tx = store.Begin(ctx)

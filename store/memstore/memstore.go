@@ -7,9 +7,9 @@ package memstore
 import (
 	"errors"
 	"fmt"
-	"sync"
 
 	"github.com/millguard/millguard/internal/backend"
+	"github.com/millguard/millguard/internal/protocol"
 )
 
 // Store is an in-memory store. It is safe for concurrent use, and needs no closing.
@@ -20,7 +20,6 @@ type handle = backend.Handle
 // Option configures a Store.
 type Option func(*settings) error
 
-// settings is apart from the store, so that Option does not put the store's methods into the API.
 type settings struct{ limit int64 }
 
 // WithMaxBytes bounds what the store holds, claims and letters together. The default, 512 MiB, is about a million
@@ -37,39 +36,14 @@ func WithMaxBytes(limit int64) Option {
 
 // New returns an empty store.
 func New(opts ...Option) (*Store, error) {
-	m := &memory{
-		settings: settings{limit: 512 << 20}, claims: map[backend.Key]*claim{}, guards: map[string]*shelf{},
-		sequences: map[backend.Key]*sequence{}, buckets: map[backend.Key]*bucket{}, withOutputs: map[backend.Key]*claim{},
-		boards: map[string]map[string][]byte{},
-	}
+	s := settings{limit: 512 << 20}
 	for _, opt := range opts {
 		if opt == nil {
 			return nil, errors.New("memstore: an option is nil")
 		}
-		if err := opt(&m.settings); err != nil {
+		if err := opt(&s); err != nil {
 			return nil, fmt.Errorf("memstore: %w", err)
 		}
 	}
-	return &Store{backend.NewHandle(m)}, nil
+	return &Store{backend.NewHandle(&protocol.Store{Rows: newRows(s.limit)})}, nil
 }
-
-// overhead is what a record other than a letter is charged beside its variable parts.
-const overhead = 512
-
-var errFull = errors.New("memstore: the store is full; raise WithMaxBytes or shorten the retention")
-
-type memory struct {
-	settings
-	mu        sync.Mutex
-	used      int64
-	expiries  expiries
-	claims    map[backend.Key]*claim
-	guards    map[string]*shelf
-	sequences map[backend.Key]*sequence
-	buckets   map[backend.Key]*bucket
-	boards    map[string]map[string][]byte
-	// withOutputs has those of the claims that hold outputs.
-	withOutputs map[backend.Key]*claim
-}
-
-func (*memory) Durable() bool { return false }

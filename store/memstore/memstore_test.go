@@ -71,17 +71,17 @@ func TestForgeriesLeaveRoomForClaims(t *testing.T) {
 	}
 }
 
-func TestResultsAreKeptForADayAfterTheLastOfTheirRelease(t *testing.T) {
+func TestAResultIsKeptForADay(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		_, b := open(t)
 		ctx := t.Context()
 		rig.Must(b.PutLetter(ctx, backend.Letter{Guard: "g", ID: "a"}, time.Hour, nil))
-		for i, release := range []string{"r1", "r2", "r1"} {
+		for i, release := range []string{"r1", "r2", "r3"} {
 			rig.Equal(t, "error", b.Finish(ctx, backend.Finish{Guard: "g", ID: fmt.Sprint(i), Release: release, Result: "done"}), nil)
 			time.Sleep(time.Hour)
 		}
-		time.Sleep(backend.ResultRetention - 3*time.Hour)
-		for _, want := range []string{"[done] [done]", "[done] [gone]", "[gone] [gone]"} {
+		time.Sleep(backend.ResultRetention - 4*time.Hour)
+		for _, want := range []string{"[done] [done]", "[gone] [done]", "[gone] [gone]"} {
 			got := fmt.Sprint(rig.Must(b.Progress(ctx, "g", "r1", []string{"0"}, false)), rig.Must(b.Progress(ctx, "g", "r2", []string{"1"}, false)))
 			rig.Equal(t, "results", got, want)
 			time.Sleep(time.Hour)

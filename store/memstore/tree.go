@@ -10,7 +10,6 @@ import (
 type tree[T any] struct {
 	compare func(a, b T) int
 	root    *node[T]
-	count   int
 }
 
 // node has no child of a higher priority.
@@ -36,21 +35,23 @@ func (t *tree[T]) find(value T) **node[T] {
 	return link
 }
 
-// add reports whether the value is new.
-func (t *tree[T]) add(value T) bool {
-	if *t.find(value) != nil {
-		return false
+// add takes a value that is not in the set.
+func (t *tree[T]) add(value T) {
+	added, link := &node[T]{value: value, priority: rand.Uint64()}, &t.root
+	for *link != nil && (*link).priority > added.priority {
+		if t.compare(value, (*link).value) < 0 {
+			link = &(*link).left
+		} else {
+			link = &(*link).right
+		}
 	}
-	lower, higher := t.split(t.root, value)
-	t.root = merge(merge(lower, &node[T]{value: value, priority: rand.Uint64()}), higher)
-	t.count++
-	return true
+	added.left, added.right = t.split(*link, value)
+	*link = added
 }
 
 func (t *tree[T]) remove(value T) {
 	if link := t.find(value); *link != nil {
 		*link = merge((*link).left, (*link).right)
-		t.count--
 	}
 }
 
@@ -82,48 +83,23 @@ func merge[T any](lower, higher *node[T]) *node[T] {
 	return higher
 }
 
-// first and last need a set that is not empty.
-func (t *tree[T]) first() T {
-	n := t.root
-	for n.left != nil {
-		n = n.left
+// between yields the values from one up to, and not including, another. The set must not change meanwhile.
+func (t *tree[T]) between(from, to T, backward bool) iter.Seq[T] {
+	return func(yield func(T) bool) {
+		var walk func(n *node[T]) (more bool)
+		walk = func(n *node[T]) bool {
+			switch {
+			case n == nil:
+				return true
+			case t.compare(n.value, from) < 0:
+				return walk(n.right)
+			case t.compare(n.value, to) >= 0:
+				return walk(n.left)
+			case backward:
+				return walk(n.right) && yield(n.value) && walk(n.left)
+			}
+			return walk(n.left) && yield(n.value) && walk(n.right)
+		}
+		walk(t.root)
 	}
-	return n.value
-}
-
-func (t *tree[T]) last() T {
-	n := t.root
-	for n.right != nil {
-		n = n.right
-	}
-	return n.value
-}
-
-// all yields the values in order. The set must not change meanwhile.
-func (t *tree[T]) all() iter.Seq[T] { return t.from(func(T) bool { return true }) }
-
-// from is all, from the first value for which reached is true. It must be true for every later one too.
-func (t *tree[T]) from(reached func(T) bool) iter.Seq[T] {
-	return func(yield func(T) bool) { t.root.walk(reached, yield) }
-}
-
-func (n *node[T]) walk(reached, yield func(T) bool) (more bool) {
-	if n == nil {
-		return true
-	}
-	if reached(n.value) && (!n.left.walk(reached, yield) || !yield(n.value)) {
-		return false
-	}
-	return n.right.walk(reached, yield)
-}
-
-// appendLast adds the values, last first, until there are limit.
-func (n *node[T]) appendLast(values []T, limit int) []T {
-	if n == nil || len(values) == limit {
-		return values
-	}
-	if values = n.right.appendLast(values, limit); len(values) < limit {
-		values = append(values, n.value)
-	}
-	return n.left.appendLast(values, limit)
 }

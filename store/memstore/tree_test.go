@@ -2,32 +2,30 @@ package memstore
 
 import (
 	"cmp"
-	"maps"
 	"math/rand/v2"
 	"slices"
 	"testing"
 )
 
-func TestTreeAnswersAsASortedListDoes(t *testing.T) {
-	random, set, model := rand.New(rand.NewPCG(1, 2)), tree[int]{compare: cmp.Compare[int]}, map[int]bool{}
-	for step := range 3000 {
-		value := random.IntN(100)
-		if random.IntN(2) == 0 {
+func TestTreeAgreesWithASortedSlice(t *testing.T) {
+	random, set := rand.New(rand.NewPCG(1, 2)), tree[int]{compare: cmp.Compare[int]}
+	var sorted []int
+	for range 5000 {
+		value := random.IntN(200)
+		if at, found := slices.BinarySearch(sorted, value); found {
 			set.remove(value)
-			delete(model, value)
+			sorted = slices.Delete(sorted, at, at+1)
 		} else {
-			if set.add(value) == model[value] {
-				t.Fatalf("step %d: add is wrong about whether %d is new", step, value)
-			}
-			model[value] = true
+			set.add(value)
+			sorted = slices.Insert(sorted, at, value)
 		}
-		want := slices.Sorted(maps.Keys(model))
-		at, _ := slices.BinarySearch(want, value)
-		if got := slices.Collect(set.from(func(v int) bool { return v >= value })); !slices.Equal(got, want[at:]) || set.count != len(want) {
-			t.Fatalf("step %d: from %d, got %v of %d, want %v of %d", step, value, got, set.count, want[at:], len(want))
+		from, to, backward := random.IntN(200), random.IntN(220), random.IntN(2) == 0
+		want := slices.DeleteFunc(slices.Clone(sorted), func(n int) bool { return n < from || n >= to })
+		if backward {
+			slices.Reverse(want)
 		}
-		if len(want) > 0 && (set.first() != want[0] || set.last() != want[len(want)-1]) {
-			t.Fatalf("step %d: the ends are %d and %d in %v", step, set.first(), set.last(), want)
+		if got := slices.Collect(set.between(from, to, backward)); !slices.Equal(got, want) {
+			t.Fatalf("from %d to %d: got %v, want %v", from, to, got, want)
 		}
 	}
 }

@@ -24,9 +24,10 @@ func (t *transaction) note(ctx context.Context, err error) {
 	if t.mishap != nil || t.conn == nil {
 		return
 	}
-	conn, state := t.conn.Conn().PgConn(), sqlState(err)
+	conn, state := t.conn.PgConn(), sqlState(err)
 	idled := state == stateIdleTooLong || (t.idle > 0 && time.Since(t.active) > t.idle)
 	t.active = time.Now()
+	t.conflicted = t.conflicted || (t.view != nil && (state == stateDeadlock || state == stateSerialization || state == stateLockTimeout))
 	switch lost := conn.IsClosed(); {
 	case state == stateReadOnly, lost && (ctx.Err() != nil || idled): // pgx closes the connection to cancel a statement.
 		t.mishap = t.s.investigate(ctx, conn)

@@ -39,7 +39,7 @@ func (s *store) transact(ctx context.Context, queue func(*pgx.Batch)) error {
 	s.queueBegin(&batch)
 	queue(&batch)
 	batch.Queue("COMMIT")
-	return s.bounded(ctx, func(ctx context.Context) error { return s.own.SendBatch(ctx, &batch).Close() })
+	return s.bounded(ctx, func(ctx context.Context) error { return s.send(ctx, &batch) })
 }
 
 // query is transact for one statement. It scans each row into the targets before it calls visit.
@@ -59,6 +59,19 @@ func (s *store) walk(ctx context.Context, sql string, args, targets []any, visit
 	})
 }
 
+func (s *store) send(ctx context.Context, batch *pgx.Batch) error {
+	return s.withOwn(ctx, func(conn *pgx.Conn) error { return conn.SendBatch(ctx, batch).Close() })
+}
+
+func (s *store) withOwn(ctx context.Context, work func(*pgx.Conn) error) error {
+	held, err := s.own(ctx)
+	if err != nil {
+		return err
+	}
+	defer held.giveBack()
+	return work(held.Conn)
+}
+
 // bounded makes a call on the store's own pool, within the timeout.
 func (s *store) bounded(ctx context.Context, call func(context.Context) error) error {
 	if s.closed.Load() {
@@ -71,7 +84,7 @@ func (s *store) bounded(ctx context.Context, call func(context.Context) error) e
 		return backend.ErrClosed
 	}
 	if sqlState(err) == stateReadOnly { // After a failover, new connections may reach another server than the old ones.
-		s.own.Reset()
+		s.reset()
 	}
 	return err
 }
@@ -136,6 +149,7 @@ const (
 	stateIdleTooLong     = "25P03"
 	stateSerialization   = "40001"
 	stateDeadlock        = "40P01"
+	stateLockTimeout     = "55P03"
 	stateNoPrivilege     = "42501"
 	stateDiskFull        = "53100"
 )

@@ -72,7 +72,7 @@ func (s *store) claimNew(ctx context.Context, req backend.Request) (backend.Reco
 			inserted = tag.RowsAffected() == 1
 			return nil
 		})
-		err := s.own.SendBatch(ctx, &batch).Close()
+		err := s.send(ctx, &batch)
 		if sqlState(err) == stateSerialization {
 			inserted, err = false, nil
 		}

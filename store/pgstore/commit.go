@@ -1,6 +1,7 @@
 package pgstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,11 +30,12 @@ const (
 )
 
 func (t *transaction) Commit(ctx context.Context, w backend.Write, turn *backend.Turn) (bool, []backend.Waiter, error) {
+	unended := t.seal()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	ctx = context.WithoutCancel(ctx)
 	defer t.end(ctx)
-	if err := t.unfit(); err != nil {
+	if err := cmp.Or(t.unfit(), unended); err != nil {
 		if t.broken() {
 			return false, nil, err
 		}
@@ -62,7 +64,7 @@ func (t *transaction) unfit() error {
 	if t.conn == nil {
 		return pgx.ErrTxClosed
 	}
-	switch conn := t.conn.Conn().PgConn(); {
+	switch conn := t.conn.PgConn(); {
 	case conn.IsClosed():
 		return errors.New("its connection was closed")
 	case conn.IsBusy():

@@ -2,122 +2,91 @@ package pgstore
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
-	"sync/atomic"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5"
 
 	"github.com/millguard/millguard/internal/backend"
+	"github.com/millguard/millguard/internal/sqltx"
 )
 
-// lookAgain is how often the first in line looks whether someone else has given a connection back to the user's pool.
-const lookAgain = 10 * time.Millisecond
-
-// lender finds connections for handlers' transactions. It never takes the last one of the user's pool, or handlers that
-// query the pool in their transactions would wait for each other for ever. It goes by what the pool has free, so that
-// holds however many stores, or other users, the pool has.
-type lender struct {
-	// spare has one connection of the store's own, in place of that last one.
-	handlers, spare *pgxpool.Pool
-	// first and spareTaken each hold a value while it is so; returned wakes the first in line.
-	first, spareTaken, returned chan struct{}
-	// acquiring counts those that have left the line for handlers, and have no connection yet.
-	acquiring atomic.Int32
+// connections is where a store gets them. Its own calls have some to themselves, so that busy handlers cannot keep a lease from
+// being renewed.
+type connections interface {
+	own(ctx context.Context) (*loan, error)
+	// borrow is for a handler's transaction, and passing for a moment's use beside one of the store's own.
+	borrow(ctx context.Context) (*loan, error)
+	passing(ctx context.Context) (*loan, error)
+	// reset has the store's own connections made anew.
+	reset()
+	close()
 }
 
-func newLender(handlers *pgxpool.Pool) *lender {
-	return &lender{handlers: handlers, first: make(chan struct{}, 1), spareTaken: make(chan struct{}, 1), returned: make(chan struct{}, 1)}
-}
-
-// loan is a connection for one transaction.
+// loan is a connection for one call or transaction.
 type loan struct {
-	*pgxpool.Conn
-	from  *lender
-	spare bool
+	*pgx.Conn
+	// sql is the same connection, if it is of a *sql.DB.
+	sql *sql.Conn
 	// queued is how long its borrower stood in line.
-	queued time.Duration
+	queued   time.Duration
+	giveBack func()
 }
 
-// borrow waits for at most half of the time that ctx has left, so that a long line does not leave every handler too
-// little to finish in. It returns backend.ErrNoConnection after that, and if the server has no room for another.
-func (l *lender) borrow(ctx context.Context) (*loan, error) {
-	if err := ctx.Err(); err != nil {
+// fromDB is the connections of a *sql.DB.
+type fromDB struct {
+	db   *sql.DB
+	kept *sqltx.Pool
+	line sqltx.Line
+}
+
+func (s *store) fromDB(db *sql.DB) (connections, error) {
+	if db == nil {
+		return nil, errors.New("the *sql.DB is nil")
+	}
+	own, err := sqltx.Share(db, int(s.ownConnections))
+	if err != nil {
 		return nil, err
 	}
-	waiting, asked := ctx, time.Now()
-	if deadline, ok := ctx.Deadline(); ok {
-		var cancel context.CancelFunc
-		waiting, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
-		defer cancel()
-	}
-	for {
-		spare, err := l.queue(waiting)
-		if err != nil {
-			if ctx.Err() == nil || errors.Is(ctx.Err(), context.DeadlineExceeded) {
-				err = backend.ErrNoConnection
-			}
-			return nil, err
-		}
-		got := &loan{from: l, spare: spare, queued: time.Since(asked)}
-		if spare {
-			got.Conn, err = l.spare.Acquire(ctx)
-		} else {
-			got.Conn, err = l.handlers.Acquire(waiting)
-			l.acquiring.Add(-1)
-		}
-		if err == nil && (spare || l.free(0) > 0) { // Another may have taken one meanwhile.
-			return got, nil
-		}
-		got.giveBack()
-		switch {
-		case sqlState(err) == stateTooMany, err != nil && !spare && waiting.Err() != nil && ctx.Err() == nil:
-			return nil, fmt.Errorf("%w: %w", backend.ErrNoConnection, err)
-		case err != nil:
-			return nil, err
-		}
-	}
+	return fromDB{db, sqltx.NewPool(db, own, time.Second), sqltx.NewLine(db, own)}, nil
 }
 
-// queue waits, behind those who came earlier, until the user's pool has two connections free or the spare one is.
-func (l *lender) queue(ctx context.Context) (spare bool, err error) {
-	select {
-	case l.first <- struct{}{}:
-		defer func() { <-l.first }()
-	case <-ctx.Done():
-		return false, ctx.Err()
+// loanOf reaches under database/sql, which leaves the connection alone for as long as it is held.
+func (f fromDB) loanOf(held *sqltx.Conn, err error) (*loan, error) {
+	if err != nil {
+		return nil, err
 	}
-	for l.free(l.acquiring.Load()) < 2 {
-		select {
-		case l.spareTaken <- struct{}{}:
-			return true, nil
-		case <-l.returned:
-		case <-time.After(lookAgain):
-		case <-ctx.Done():
-			return false, ctx.Err()
+	got := &loan{sql: held.Conn}
+	err = held.Raw(func(driverConn any) error {
+		under, ok := driverConn.(interface{ Conn() *pgx.Conn })
+		if !ok {
+			return fmt.Errorf(`the *sql.DB has the driver %T; import github.com/jackc/pgx/v5/stdlib and open it as "pgx", with no wrapper`, f.db.Driver())
 		}
+		got.Conn = under.Conn()
+		return nil
+	})
+	if err != nil {
+		held.Release(true)
+		return nil, err
 	}
-	l.acquiring.Add(1)
-	return false, nil
+	got.giveBack = func() { held.Release(!got.IsClosed() && !got.PgConn().IsBusy() && got.PgConn().TxStatus() == 'I') }
+	return got, nil
 }
 
-// free returns how many connections the user's pool can still give out, once it has served the acquiring.
-func (l *lender) free(acquiring int32) int32 {
-	stat := l.handlers.Stat()
-	return stat.MaxConns() - stat.AcquiredConns() - max(stat.ConstructingConns(), acquiring)
-}
+func (f fromDB) own(ctx context.Context) (*loan, error)     { return f.loanOf(f.kept.Get(ctx)) }
+func (f fromDB) passing(ctx context.Context) (*loan, error) { return f.loanOf(sqltx.Borrow(ctx, f.db)) }
+func (f fromDB) reset()                                     { f.kept.Reset() }
+func (f fromDB) close()                                     { f.kept.Close() }
 
-func (c *loan) giveBack() {
-	if c.Conn != nil {
-		c.Release()
+func (f fromDB) borrow(ctx context.Context) (*loan, error) {
+	asked := time.Now()
+	got, err := f.loanOf(f.line.Join(ctx, func(ctx context.Context) (*sqltx.Conn, error) { return sqltx.Borrow(ctx, f.db) }))
+	if sqlState(err) == stateTooMany {
+		return nil, fmt.Errorf("%w: %w", backend.ErrNoConnection, err)
+	} else if err == nil {
+		got.queued = time.Since(asked)
 	}
-	if c.spare {
-		<-c.from.spareTaken
-		return
-	}
-	select {
-	case c.from.returned <- struct{}{}:
-	default:
-	}
+	return got, err
 }

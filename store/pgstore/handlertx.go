@@ -30,7 +30,7 @@ func use[T any](ctx context.Context, h *handlerTx, statement func(pgx.Tx) (T, er
 	if t.sealed || h.closed {
 		return result, pgx.ErrTxClosed
 	}
-	if t.conn.Conn().PgConn().TxStatus() == 'I' {
+	if t.conn.PgConn().TxStatus() == 'I' {
 		return result, errEnded
 	}
 	result, err = statement(t.tx)

@@ -30,21 +30,17 @@ var ErrNotMigrated = errors.New("the store is not migrated")
 // Migrate creates or upgrades the store's tables, for workers whose role may not. Of the options only [WithSchema]
 // matters. Like [New], it is safe to run from several processes at once, and changes all or nothing.
 func Migrate(ctx context.Context, pool *pgxpool.Pool, opts ...Option) error {
-	s, err := configure(pool, opts)
+	s, err := configure(opts)
 	if err == nil {
-		config := s.sideConfig(1)
-		if mode := &config.ConnConfig.DefaultQueryExecMode; *mode != pgx.QueryExecModeSimpleProtocol {
-			*mode = pgx.QueryExecModeExec // Prepared statements do not get through every pooler.
-		}
-		pool, err = pgxpool.NewWithConfig(ctx, config)
+		s.migrates, s.unprepared = true, true
+		s.connections, err = s.fromPool(ctx, pool)
 	}
 	if err == nil {
-		defer pool.Close()
-		s.migrates = true
-		err = s.migrate(ctx, pool)
+		defer s.close()
+		err = s.migrate(ctx)
 	}
 	if err == nil {
-		err = s.extend(ctx, pool)
+		err = s.extend(ctx)
 	}
 	if err != nil {
 		return fmt.Errorf("pgstore: %w", err)
@@ -52,9 +48,15 @@ func Migrate(ctx context.Context, pool *pgxpool.Pool, opts ...Option) error {
 	return nil
 }
 
+func (s *store) migrating(ctx context.Context, work func(pgx.Tx) error) error {
+	return s.withOwn(ctx, func(conn *pgx.Conn) error {
+		return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, work)
+	})
+}
+
 // migrate only reads when the tables are up to date, so that needs no right to change them.
-func (s *store) migrate(ctx context.Context, pool *pgxpool.Pool) error {
-	return pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+func (s *store) migrate(ctx context.Context) error {
+	return s.migrating(ctx, func(tx pgx.Tx) error {
 		version, err := s.version(ctx, tx)
 		switch {
 		case err != nil || version == latestVersion:
@@ -83,7 +85,7 @@ func (s *store) migrate(ctx context.Context, pool *pgxpool.Pool) error {
 // startExtended lets a store that may not extend the schema work without that, as the first release does, so that an
 // upgrade stops no worker and no command.
 func (s *store) startExtended(ctx context.Context) error {
-	if err := s.extend(ctx, s.own); err != nil && sqlState(err) != stateNoPrivilege && sqlState(err) != stateReadOnly {
+	if err := s.extend(ctx); err != nil && sqlState(err) != stateNoPrivilege && sqlState(err) != stateReadOnly {
 		return err
 	}
 	if !s.weighs {
@@ -94,16 +96,16 @@ func (s *store) startExtended(ctx context.Context) error {
 }
 
 // extend gives version 1 the tables that count what letters cost, and then the one for lanes.
-func (s *store) extend(ctx context.Context, pool *pgxpool.Pool) (err error) {
-	if s.weighs, err = s.add(ctx, pool, "room", "letter_weights"); s.weighs {
-		s.hasLanes, err = s.add(ctx, pool, "lanes", "letter_lanes")
+func (s *store) extend(ctx context.Context) (err error) {
+	if s.weighs, err = s.add(ctx, "room", "letter_weights"); s.weighs {
+		s.hasLanes, err = s.add(ctx, "lanes", "letter_lanes")
 	}
 	return err
 }
 
 // add applies a folder of migrations unless its table is there, and reports whether it now is.
-func (s *store) add(ctx context.Context, pool *pgxpool.Pool, folder, table string) (there bool, err error) {
-	err = pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) (err error) {
+func (s *store) add(ctx context.Context, folder, table string) (there bool, err error) {
+	err = s.migrating(ctx, func(tx pgx.Tx) (err error) {
 		if there, err = s.hasTable(ctx, tx, table); err != nil || there || !s.migrates {
 			return err
 		}

@@ -21,7 +21,7 @@ type settings struct {
 	schema                string
 	timeout, cleanupEvery time.Duration
 	idle                  time.Duration
-	connections           int32
+	ownConnections        int32
 	isolation             pgx.TxIsoLevel
 	migrates              bool
 	logger                *slog.Logger
@@ -52,13 +52,14 @@ func WithoutMigrations() Option {
 
 // WithConnections sets how many connections the store may open for its own calls, beside those of the pool that it
 // is given. The default is 4. Each call holds one for a single round trip. The store opens one more, for a handler's
-// transaction, when that pool is down to its last connection.
+// transaction, when that pool is down to its last connection. [NewFromDB] takes them all out of its pool, and by default
+// fewer if that is small.
 func WithConnections(n int) Option {
 	return func(s *settings) error {
 		if n < 1 || n > math.MaxInt32 {
 			return fmt.Errorf("WithConnections: the number must be from 1 to %d, not %d", math.MaxInt32, n)
 		}
-		s.connections = int32(n)
+		s.ownConnections = int32(n)
 		return nil
 	}
 }

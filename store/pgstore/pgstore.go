@@ -8,6 +8,7 @@ package pgstore
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -30,10 +31,7 @@ type handle = backend.Handle
 
 type store struct {
 	settings
-	// The lender serves only handlers' transactions. Everything else goes through own, so that busy handlers cannot
-	// keep a lease from being renewed.
-	*lender
-	own *pgxpool.Pool
+	connections
 	// prefix is the quoted schema and a dot.
 	prefix string
 	// boundsIdle says that the server ends idle transactions by a setting of its own.
@@ -46,6 +44,8 @@ type store struct {
 	hasLanes bool
 	// readsText says that pgx's mode has results sent as text.
 	readsText bool
+	// unprepared has its own connections prepare no statement, since those do not get through every pooler.
+	unprepared bool
 
 	closed      atomic.Bool
 	stopCleanup func()
@@ -58,7 +58,22 @@ type store struct {
 // Handlers' transactions come from pool, but never take its last connection. For that one and for its own calls the
 // store opens a few more with the same settings; see [WithConnections]. Call [Store.Close] after the router has stopped.
 func New(ctx context.Context, pool *pgxpool.Pool, opts ...Option) (*Store, error) {
-	s, err := configure(pool, opts)
+	return open(ctx, opts, func(s *store) (connections, error) { return s.fromPool(ctx, pool) })
+}
+
+// NewFromDB is [New] for a program on database/sql, whose handlers get their transaction from sqlstore.TxFrom. db must have
+// pgx's driver, from github.com/jackc/pgx/v5/stdlib. The tables are the same, so both kinds of worker can share them.
+//
+// The store keeps up to four of db's connections for its own calls; see [WithConnections].
+func NewFromDB(ctx context.Context, db *sql.DB, opts ...Option) (*Store, error) {
+	return open(ctx, opts, func(s *store) (connections, error) { return s.fromDB(db) })
+}
+
+func open(ctx context.Context, opts []Option, connect func(*store) (connections, error)) (*Store, error) {
+	s, err := configure(opts)
+	if err == nil {
+		s.connections, err = connect(s)
+	}
 	if err == nil {
 		err = s.start(ctx)
 	}
@@ -68,17 +83,17 @@ func New(ctx context.Context, pool *pgxpool.Pool, opts ...Option) (*Store, error
 	return &Store{backend.NewHandle(s), s}, nil
 }
 
-// Close stops the clean-up and closes the store's own connections. It leaves the pool that [New] was given open.
+// Close stops the clean-up and closes the store's own connections. It leaves the pool that the store was given open.
 func (s *Store) Close() {
 	if !s.s.closed.Swap(true) {
 		s.s.stopCleanup()
-		s.s.closePools()
+		s.s.close()
 	}
 }
 
-func configure(pool *pgxpool.Pool, opts []Option) (*store, error) {
-	s := &store{lender: newLender(pool), settings: settings{
-		schema: "millguard", timeout: 10 * time.Second, cleanupEvery: time.Minute, connections: 4, migrates: true, logger: slog.Default(),
+func configure(opts []Option) (*store, error) {
+	s := &store{settings: settings{
+		schema: "millguard", timeout: 10 * time.Second, cleanupEvery: time.Minute, migrates: true, logger: slog.Default(),
 	}}
 	for _, opt := range opts {
 		if opt == nil {
@@ -88,50 +103,22 @@ func configure(pool *pgxpool.Pool, opts []Option) (*store, error) {
 			return nil, err
 		}
 	}
-	if pool == nil {
-		return nil, errors.New("the pool is nil")
-	}
 	s.prefix = pgx.Identifier{s.schema}.Sanitize() + "."
-	mode := pool.Config().ConnConfig.DefaultQueryExecMode
-	s.readsText = mode == pgx.QueryExecModeExec || mode == pgx.QueryExecModeSimpleProtocol
 	return s, nil
 }
 
-// sideConfig returns the settings of the user's pool, for another pool of the given size.
-func (s *store) sideConfig(size int32) *pgxpool.Config {
-	config := s.handlers.Config()
-	config.MaxConns, config.MinConns, config.MinIdleConns = size, 0, 0
-	// A connection that is being made holds its place in the pool, whether or not its caller still waits.
-	if limit := &config.ConnConfig.ConnectTimeout; *limit <= 0 {
-		*limit = s.timeout
-	}
-	return config
-}
-
-func (s *store) closePools() {
-	s.own.Close()
-	s.spare.Close()
-}
-
 func (s *store) start(ctx context.Context) (err error) {
-	if s.own, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), s.sideConfig(s.connections)); err != nil {
-		return err
-	}
-	if s.spare, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), s.sideConfig(1)); err != nil {
-		s.own.Close()
-		return err
-	}
 	if err = s.checkPooler(ctx); err == nil {
 		err = s.inspect(ctx)
 	}
 	if err == nil {
-		err = s.migrate(ctx, s.own)
+		err = s.migrate(ctx)
 	}
 	if err == nil {
 		err = s.startExtended(ctx)
 	}
 	if err != nil {
-		s.closePools()
+		s.close()
 		return err
 	}
 	s.startCleanup(ctx)

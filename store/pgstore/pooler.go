@@ -22,12 +22,13 @@ var (
 func (s *store) checkPooler(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
-	held, err := s.own.Acquire(ctx)
+	held, err := s.own(ctx)
 	if err != nil {
 		return fmt.Errorf("cannot query Postgres: %w", err)
 	}
-	defer held.Release()
-	conn := held.Conn().PgConn()
+	defer held.giveBack()
+	conn, mode := held.PgConn(), held.Config().DefaultQueryExecMode
+	s.readsText = mode == pgx.QueryExecModeExec || mode == pgx.QueryExecModeSimpleProtocol
 	results, err := conn.Exec(ctx, "BEGIN; SELECT pg_backend_pid()").ReadAll()
 	if err == nil {
 		err = conn.Exec(ctx, "ROLLBACK").Close()
@@ -40,7 +41,7 @@ func (s *store) checkPooler(ctx context.Context) error {
 	}
 	// A pooler gives each client a process ID of its own making.
 	direct := len(results) == 2 && len(results[1].Rows) == 1 && string(results[1].Rows[0][0]) == fmt.Sprint(conn.PID())
-	if !direct && held.Conn().Config().DefaultQueryExecMode == pgx.QueryExecModeCacheStatement && s.losesStatements(ctx, conn) {
+	if !direct && mode == pgx.QueryExecModeCacheStatement && s.losesStatements(ctx, conn) {
 		return errLosesStatements
 	}
 	return nil
@@ -50,13 +51,12 @@ func (s *store) checkPooler(ctx context.Context) error {
 // pooler that does not keep track either loses the first or clashes on the second, unless it happens to choose the
 // same server twice and then another: at most one time in four.
 func (s *store) losesStatements(ctx context.Context, conn *pgconn.PgConn) bool {
-	defer s.spare.Reset()
-	held, err := s.spare.Acquire(ctx)
+	held, err := s.passing(ctx)
 	if err != nil {
 		return false
 	}
-	defer held.Release()
-	other := held.Conn().PgConn()
+	defer held.giveBack()
+	other := held.PgConn()
 	for range 8 {
 		name := "millguard_" + rand.Text()
 		_, err = conn.Prepare(ctx, name, "SELECT 1", nil)

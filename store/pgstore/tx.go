@@ -2,6 +2,7 @@ package pgstore
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"sync"
@@ -9,10 +10,10 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/millguard/millguard/internal/backend"
 	"github.com/millguard/millguard/internal/ctxkey"
+	"github.com/millguard/millguard/internal/sqltx"
 )
 
 // ErrNoTx is what [TxFrom] returns for a context that is not that of a handler whose guard has a pgstore.
@@ -40,6 +41,34 @@ func TxFrom(ctx context.Context) (pgx.Tx, error) {
 	return &handlerTx{t: t}, nil
 }
 
+// DB is for sqlstore.TxFrom.
+func (t *transaction) DB(ctx context.Context) (*sql.DB, error) {
+	if _, onSQL := t.s.connections.(fromDB); !onSQL {
+		return nil, nil
+	}
+	if err := t.start(ctx); err != nil {
+		return nil, err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.sealed {
+		return nil, sql.ErrTxDone
+	}
+	if t.view == nil {
+		t.view = sqltx.NewView(t.conn.sql, func(ctx context.Context, _ string, run func() error) error {
+			_, err := use(ctx, &handlerTx{t: t}, func(pgx.Tx) (bool, error) { return true, run() })
+			return err
+		})
+	}
+	return t.view.DB, nil
+}
+
+// seal ends the handler's use of the transaction, and says why it must not commit, if its view knows a reason.
+func (t *transaction) seal() error {
+	t.Used()
+	return t.view.End()
+}
+
 func (s *store) Begin(ctx context.Context) (context.Context, backend.Tx) {
 	t := &transaction{s: s}
 	return context.WithValue(ctx, ctxkey.Tx, t), t
@@ -50,9 +79,8 @@ type transaction struct {
 	s *store
 
 	mu sync.Mutex
-	// conn, loan and tx are nil until the transaction has started, and after it has ended.
-	conn *pgxpool.Conn
-	loan *loan
+	// conn and tx are nil until the transaction has started, and after it has ended.
+	conn *loan
 	tx   pgx.Tx
 	// sealed says that the handler can no longer use it.
 	asked, sealed bool
@@ -70,6 +98,10 @@ type transaction struct {
 	// exposed says that the handler holds something that reaches the connection without passing through here.
 	exposed    bool
 	savepoints int
+	// view is the handler's side on database/sql, once it has asked for that.
+	view *sqltx.View
+	// conflicted says that one of its statements lost to another transaction. A handler on pgx decides that for itself.
+	conflicted bool
 }
 
 // unlockCommit closes the cursor of beginQuery.
@@ -87,14 +119,14 @@ const (
 // until it is closed, and is gone if the handler ended the transaction by other means. Since it never outlives the
 // transaction, it is declared in a block: a DECLARE statement would pin RDS Proxy, as would set_config.
 func (s *store) beginQuery(idle time.Duration) string {
-	sql := "BEGIN"
+	query := "BEGIN"
 	if s.isolation != "" {
-		sql += " ISOLATION LEVEL " + string(s.isolation)
+		query += " ISOLATION LEVEL " + string(s.isolation)
 	}
 	if idle > 0 {
-		sql += fmt.Sprint("; SET LOCAL idle_in_transaction_session_timeout = ", idle.Milliseconds())
+		query += fmt.Sprint("; SET LOCAL idle_in_transaction_session_timeout = ", idle.Milliseconds())
 	}
-	return sql + "; DO " + literal(`BEGIN IF current_setting('transaction_read_only') = 'on' THEN `+
+	return query + "; DO " + literal(`BEGIN IF current_setting('transaction_read_only') = 'on' THEN `+
 		`RAISE 'millguard: the server is read-only' USING ERRCODE = '`+stateReadOnly+`'; END IF; `+
 		`EXECUTE `+literal("DECLARE millguard_commits CURSOR WITH HOLD FOR SELECT "+s.prefix+"refuse_commit()")+`; END`)
 }
@@ -126,11 +158,11 @@ func (t *transaction) start(ctx context.Context) error {
 	var wire *pgconn.PgConn
 	conn, err := t.s.borrow(ctx)
 	if err == nil {
-		wire, t.idle, t.active = conn.Conn.Conn().PgConn(), t.s.idleBound(ctx), time.Now()
+		wire, t.idle, t.active = conn.PgConn(), t.s.idleBound(ctx), time.Now()
 		t.delayed = hasDeadline && conn.queued > deadline.Sub(asked)/10
 		// pgx closes a connection on which this fails.
 		if t.tx, err = conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: t.s.beginQuery(t.idle)}); err == nil {
-			t.conn, t.loan = conn.Conn, conn
+			t.conn = conn
 			return nil
 		}
 		defer conn.giveBack()
@@ -150,6 +182,7 @@ func (t *transaction) Used() bool {
 }
 
 func (t *transaction) Rollback(ctx context.Context) error {
+	_ = t.seal() // It is rolled back whatever that says.
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.end(context.WithoutCancel(ctx))
@@ -158,6 +191,8 @@ func (t *transaction) Rollback(ctx context.Context) error {
 		return backend.ErrNoConnection
 	case t.broken():
 		return backend.ErrBroken
+	case t.conflicted:
+		return backend.ErrConflict
 	case t.delayed && !time.Now().Before(t.lastCheck.deadline):
 		return backend.ErrDelayed
 	}
@@ -174,13 +209,13 @@ func (t *transaction) end(ctx context.Context) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, t.s.timeout)
 	defer cancel()
-	conn := t.conn.Conn().PgConn()
+	conn := t.conn.PgConn()
 	if !conn.IsClosed() && !conn.IsBusy() && (conn.TxStatus() != 'I' || t.exposed) {
 		_ = t.tx.Rollback(ctx) // Failing that, the pool closes the connection, which rolls back too.
 	}
 	if conn.IsClosed() && t.mishap == nil { // The handler did not meet that, or met it through Conn or LargeObjects.
 		t.mishap = t.s.investigate(ctx, conn)
 	}
-	t.loan.giveBack()
-	t.conn, t.loan, t.tx = nil, nil, nil
+	t.conn.giveBack()
+	t.conn, t.tx = nil, nil
 }

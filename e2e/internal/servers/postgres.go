@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -76,47 +75,13 @@ func (p *Postgres) Restart(tb testing.TB) {
 	Eventually(tb, "postgres starts again", p.start)
 }
 
-var shared struct {
-	sync.Mutex
-	server *Postgres
-	users  int
-	owner  *lasting
-}
+var sharedPostgres shared[*Postgres]
 
 // SharedPostgres returns a server that runs for as long as any test that asked for it, and that none may disturb.
 func SharedPostgres(tb testing.TB) *Postgres {
 	tb.Helper()
-	shared.Lock()
-	defer shared.Unlock()
-	if shared.users++; shared.owner == nil {
-		shared.owner = &lasting{}
-	}
-	tb.Cleanup(func() {
-		shared.Lock()
-		defer shared.Unlock()
-		if shared.users--; shared.users == 0 {
-			for _, cleanup := range slices.Backward(shared.owner.cleanups) {
-				cleanup()
-			}
-			shared.server, shared.owner = nil, nil
-		}
-	})
-	if shared.server == nil {
-		shared.owner.TB = tb
-		shared.server = RealPostgres(shared.owner, "max_connections=1000")
-	}
-	return shared.server
+	return sharedPostgres.get(tb, func(owner testing.TB) *Postgres { return RealPostgres(owner, "max_connections=1000") })
 }
-
-// lasting is a test whose clean-ups outlast it.
-type lasting struct {
-	testing.TB
-	cleanups []func()
-}
-
-func (l *lasting) Cleanup(cleanup func()) { l.cleanups = append(l.cleanups, cleanup) }
-
-func (*lasting) Failed() bool { return false }
 
 // postgresHome returns a folder for the server, and the user to run it as: PostgreSQL refuses to run as root.
 func postgresHome(tb testing.TB) (string, *syscall.Credential) {

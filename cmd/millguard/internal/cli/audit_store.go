@@ -27,7 +27,7 @@ func newAuditStore() *cobra.Command {
 			if spillsPassword(address) {
 				return nil, errNotAURL
 			}
-			target = strings.TrimSpace(address.Host + address.Path + " " + address.Query().Get("prefix") + address.Query().Get("schema"))
+			target = strings.TrimSpace(address.Host + address.Path + " " + address.Query().Get("prefix") + address.Query().Get("schema") + address.Query().Get("table"))
 		}
 		store, closeStore, err := openStore(cmd)
 		if err != nil {

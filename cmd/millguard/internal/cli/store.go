@@ -25,7 +25,7 @@ var errNotAURL = errors.New("--store is not a URL such as redis://localhost:6379
 // defineStoreFlag gives a command, and those under it, the flag that openStore reads.
 func defineStoreFlag(cmd *cobra.Command) {
 	cmd.PersistentFlags().String("store", "", "the store's `URL`: redis[s]://, redis[s]+cluster:// or redis[s]+sentinel://, "+
-		"with ?prefix= if it has one, or postgres://, with ?schema= (default $"+storeVar+")")
+		"with ?prefix= if it has one; postgres://, with ?schema=; or mysql:// or sqlite://FILE, with ?table= (default $"+storeVar+")")
 }
 
 // openStore connects to the store that the flag or the environment names. No error repeats the URL, which may hold a
@@ -35,6 +35,9 @@ func openStore(cmd *cobra.Command) (store deadletter.Store, closeStore func(), e
 	raw := strings.TrimSpace(cmp.Or(flag, os.Getenv(storeVar)))
 	if raw == "" {
 		return nil, nil, errors.New("name the store with --store URL, or in $" + storeVar)
+	}
+	if scheme, rest, _ := strings.Cut(raw, "://"); strings.EqualFold(scheme, "mysql") || strings.EqualFold(scheme, "sqlite") {
+		return openSQLStore(cmd, strings.ToLower(scheme), rest)
 	}
 	address, err := url.Parse(raw)
 	if err == nil && address.Opaque == "" && (address.Scheme == "postgres" || address.Scheme == "postgresql") {
