@@ -22,6 +22,7 @@ type evidence struct {
 	letters []deadletter.Letter
 	// committed has the run of each row that a handler's transaction left.
 	committed []string
+	amended   int
 	took      time.Duration
 	stuck     bool
 	left      string
@@ -179,7 +180,7 @@ func (r *report) breach(kind breach, o order, runs ...*run) {
 
 // audit holds the evidence against the promise.
 func audit(ev evidence) *report {
-	r := &report{evidence: ev, breaches: map[breach][]string{}, counts: map[string]int{"messages": len(ev.sends)}}
+	r := &report{evidence: ev, breaches: map[breach][]string{}, counts: map[string]int{"messages": len(ev.sends), "amendments that were seen done": ev.amended}}
 	r.outcomes = outcomesOf(ev)
 	for _, outcomes := range r.outcomes {
 		if slices.ContainsFunc(outcomes, func(o string) bool { return strings.HasSuffix(o, string(verdict.CircuitOpen)) }) {
@@ -271,7 +272,7 @@ func (r *report) auditEffects(o order, runs []*run) {
 	var excuses []string
 	for _, one := range runs {
 		for range one.effects {
-			if r.store == onPostgres {
+			if r.store.transactional() {
 				excuses = append(excuses, "")
 			} else {
 				excuses = append(excuses, one.excuse())

@@ -103,6 +103,9 @@ func replace(s *site, at *seat, signal syscall.Signal) (mend func()) {
 // deals from two decks, filled up with blanks.
 func dealer(random *rand.Rand, p plan) (deal func() []fault, leastRounds int) {
 	workerFaults, otherFaults := workerFaults, slices.Concat(otherFaults, faultsOf[p.store])
+	if p.store == onSQLite { // It has no server, and no connections.
+		otherFaults = slices.DeleteFunc(otherFaults, func(f fault) bool { return f.name == "store killed" || f.name == "replies lost" })
+	}
 	if p.flow {
 		workerFaults = slices.Concat(workerFaults, flowFaults)
 	}

@@ -89,6 +89,13 @@ type witness struct {
 	ledger ledger
 }
 
+type transactingWitness struct {
+	witness
+	backend.Transactor
+}
+
+func (w transactingWitness) OneWriter() bool { return backend.HasOneWriter(w.Backend) }
+
 func (w witness) Claim(ctx context.Context, req backend.Request) (backend.Record, error) {
 	since := now()
 	rec, err := w.Backend.Claim(ctx, req)

@@ -2,6 +2,7 @@ package soak_test
 
 import (
 	"context"
+	"encoding/json"
 	"math"
 	"os"
 	"path/filepath"
@@ -9,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/millguard/millguard/authz"
 	"github.com/millguard/millguard/deadletter"
 	"github.com/millguard/millguard/e2e/internal/servers"
 	"github.com/millguard/millguard/internal/backoff"
@@ -23,7 +25,9 @@ const (
 	mendable = "mendable-"
 )
 
-func (s *site) operator() *deadletter.Client { return rig.Must(deadletter.NewClient(s.store)) }
+func (s *site) operator() *deadletter.Client {
+	return rig.Must(deadletter.NewClient(s.store, deadletter.WithKeys(letterKeys)))
+}
 
 func (s *site) raise(flag string) { check(os.WriteFile(filepath.Join(s.flags, flag), nil, 0o600)) }
 
@@ -52,24 +56,32 @@ var flowFaults = []fault{
 	}},
 }
 
-// replay mends and drains the letters that can be mended, and returns how many it found.
+// replay mends the letters that can be mended, amends one, drains the rest, and returns how many it found.
 func (s *site) replay(ctx context.Context) int {
 	ctx, cancel := context.WithTimeout(ctx, 3*lease)
 	defer cancel()
 	var ids []string
+	var last string
 	for l, err := range s.operator().List(ctx, deadletter.Filter{Guard: rig.Name, Reason: verdict.HandlerRejected}, "") {
 		if err != nil {
 			return math.MaxInt32
 		}
 		if strings.HasPrefix(l.MessageID, mendable) {
 			s.raise(l.MessageID)
-			ids = append(ids, l.ID)
+			ids, last = append(ids, l.ID), l.MessageID
 		}
 	}
 	if status, err := s.operator().Status(ctx, rig.Name); err == nil && status[0].Held == 0 && !status[0].Breaker.Opened.IsZero() && status[0].Pause.Since.IsZero() && s.backlog() == 0 {
 		_, _ = s.operator().Resume(ctx, rig.Name, "nothing is left to probe with")
 	}
 	if len(ids) > 0 { // What a fault cuts short is left for the next.
+		amended, err := s.operator().Amend(ctx, deadletter.Amendment{
+			Guard: rig.Name, Letter: ids[len(ids)-1], Payload: rig.Must(json.Marshal(order{ID: last, Amount: 1, Conduct: plain})),
+			Signer: rig.Must(authz.NewSigner(amender, amendersKey)), Why: "a soak", InsecureMayHaveRun: true, Patience: 3 * lease,
+		})
+		if err == nil && amended.Fate == deadletter.Done {
+			s.amended.Add(1)
+		}
 		_, _ = s.operator().Drain(ctx, deadletter.DrainConfig{Filter: deadletter.Filter{IDs: ids}, Why: "a soak", IncludeReplayed: true, Patience: 3 * lease})
 	}
 	return len(ids)

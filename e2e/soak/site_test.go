@@ -11,19 +11,20 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill-redisstream/pkg/redisstream"
 	"github.com/ThreeDotsLabs/watermill/message"
-	"github.com/jackc/pgx/v5"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/millguard/millguard"
 	"github.com/millguard/millguard/deadletter"
 	"github.com/millguard/millguard/e2e/internal/faultproxy"
 	"github.com/millguard/millguard/e2e/internal/servers"
+	"github.com/millguard/millguard/e2e/internal/sqlsite"
 	"github.com/millguard/millguard/e2e/internal/sqsfake"
 	"github.com/millguard/millguard/internal/rig"
 	"github.com/millguard/millguard/sqs"
@@ -34,6 +35,9 @@ type storeKind string
 const (
 	onRedis    storeKind = "Redis"
 	onPostgres storeKind = "Postgres"
+	onSQLite   storeKind = "SQLite"
+	onMySQL    storeKind = "MySQL"
+	onMariaDB  storeKind = "MariaDB"
 	// These two have WithReplicas: a master with two replicas, and three masters with one each.
 	onSentinel storeKind = "Sentinel"
 	onCluster  storeKind = "Cluster"
@@ -42,12 +46,16 @@ const (
 	patience = 2 * time.Minute
 )
 
+// transactional reports whether the handler's effect is a row in the guard's transaction.
+func (k storeKind) transactional() bool { return k != onRedis && k != onSentinel && k != onCluster }
+
 // plan is one soak. The seed fixes the messages and the faults, but not how the processes interleave.
 type plan struct {
 	store    storeKind
 	messages int
 	seed     uint64
-	// flow gives the workers an inbox and a circuit breaker, and adds pauses and outages of the handler's bank.
+	// flow gives the workers an inbox, a circuit breaker, a rate limit and encrypted letters, and adds pauses and outages of the
+	// handler's bank.
 	flow bool
 	// broken has the workers break the guard's rules, in place of any fault.
 	broken bool
@@ -65,7 +73,7 @@ type site struct {
 	toQueue      message.Publisher
 
 	store     millguard.Store
-	database  string
+	database  sqlsite.URL
 	group     *servers.RedisGroup
 	killStore func() (mend func())
 
@@ -74,6 +82,8 @@ type site struct {
 
 	seats []*seat
 	lives []*life
+
+	amended atomic.Int64
 }
 
 // seat is the place of one worker. It has proxies of its own, so that it can be cut off while the others work.
@@ -131,6 +141,7 @@ func newSite(t *testing.T, p plan) *site {
 	t.Cleanup(func() { _ = s.toQueue.Close() })
 
 	url, addrs := s.startStore()
+	rig.Must(s.operator().Block(t.Context(), deadletter.Block{Issuer: robbedIssuer, Why: "a soak"}))
 	endpoint := s.queue.Listen(t)
 	for range 3 {
 		at := &seat{toStreams: faultproxy.Start(t, s.streams.Addr)}
@@ -275,14 +286,13 @@ func (s *site) collect(ev *evidence) {
 		}
 		l.entries = readLedger(l.path)
 	}
-	ev.lives = s.lives
+	ev.lives, ev.amended = s.lives, int(s.amended.Load())
 	for stored, err := range s.operator().List(s.Context(), deadletter.Filter{}, "") {
 		check(err)
 		ev.letters = append(ev.letters, stored)
 	}
 	if s.database != "" {
-		rows := rig.Must(servers.PostgresPool(s, s.database).Query(s.Context(), "SELECT run FROM effects"))
-		ev.committed = rig.Must(pgx.CollectRows(rows, pgx.RowTo[string]))
+		ev.committed = sqlsite.Rows(s.database.DB(s), "SELECT run FROM effects")
 	}
 	if ev.stuck {
 		ev.left = fmt.Sprintf("%d in the brokers and %d held", s.backlog(), s.held())

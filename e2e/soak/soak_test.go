@@ -10,7 +10,7 @@ import (
 
 var (
 	messagesFlag = flag.Int("messages", 2000, "how many messages to send to each store's workers, with copies and forgeries")
-	flowFlag     = flag.Bool("flow", false, "give the workers an inbox and a circuit breaker on every store, and not only on two")
+	flowFlag     = flag.Bool("flow", false, "give the workers every feature on every store, and not only on three")
 	seedFlag     = flag.Uint64("seed", 1, "picks the messages and the faults")
 )
 
@@ -24,10 +24,13 @@ func TestMain(m *testing.M) {
 
 func TestSoak(t *testing.T) {
 	t.Parallel()
-	for _, store := range []storeKind{onCluster, onSentinel, onRedis, onPostgres} {
+	for _, store := range []storeKind{onCluster, onSentinel, onRedis, onPostgres, onSQLite, onMariaDB, onMySQL} {
 		t.Run(string(store), func(t *testing.T) {
 			t.Parallel()
-			flow := *flowFlag || store == onCluster || store == onPostgres
+			if store == onMySQL && !*flowFlag {
+				t.Skip("it runs with -flow; MariaDB has the same code")
+			}
+			flow := *flowFlag || store == onCluster || store == onPostgres || store == onSQLite
 			report := audit(soak(t, plan{store: store, messages: *messagesFlag, seed: *seedFlag, flow: flow}))
 			t.Logf("seed %d\n%s", *seedFlag, report.figures())
 			for breach, cases := range report.breaches {

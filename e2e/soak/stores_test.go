@@ -1,10 +1,13 @@
 package soak_test
 
 import (
+	"strings"
+	"testing"
+
 	"github.com/millguard/millguard/e2e/internal/servers"
+	"github.com/millguard/millguard/e2e/internal/sqlsite"
 	"github.com/millguard/millguard/internal/backend"
 	"github.com/millguard/millguard/internal/rig"
-	"github.com/millguard/millguard/store/pgstore"
 	"github.com/millguard/millguard/store/redisstore"
 )
 
@@ -14,17 +17,12 @@ func (s *site) startStore() (url string, addrs []string) {
 	switch s.plan.store {
 	case onPostgres:
 		server := servers.RealPostgres(t, "max_connections=300")
-		s.database = server.NewDatabase(t)
-		pool := servers.PostgresPool(t, s.database)
-		// No constraint stands in the way of a second effect.
-		rig.Must(pool.Exec(t.Context(), "CREATE TABLE effects (run text NOT NULL)"))
-		store := rig.Must(pgstore.New(t.Context(), pool, pgstore.WithLogger(quiet), pgstore.WithCleanupInterval(0)))
-		t.Cleanup(store.Close)
-		s.store, s.killStore = store, func() func() {
-			server.Crash()
-			return func() { server.Restart(t) }
-		}
-		return s.database, []string{server.Addr}
+		return s.useDatabase(server.NewDatabase(t), server), []string{server.Addr}
+	case onMySQL, onMariaDB:
+		server := servers.RealMySQL(t, strings.ToLower(string(s.plan.store)))
+		return s.useDatabase(server.NewDatabase(t), server), []string{server.Addr}
+	case onSQLite:
+		return s.useDatabase(string(sqlsite.New(t, sqlsite.SQLite)), nil), nil
 	case onRedis:
 		server := servers.RealRedis(t, "appendfsync always")
 		s.store, s.killStore = rig.Must(redisstore.New(t.Context(), server.Client())), func() func() {
@@ -50,6 +48,23 @@ func (s *site) startStore() (url string, addrs []string) {
 		}
 	}
 	return addrs[0], addrs
+}
+
+type databaseServer interface {
+	Crash()
+	Restart(testing.TB)
+}
+
+// useDatabase makes the store and the handler's table. server is nil for SQLite.
+func (s *site) useDatabase(url string, server databaseServer) string {
+	s.database = sqlsite.URL(url)
+	// No constraint stands in the way of a second effect.
+	rig.Must(s.database.DB(s).ExecContext(s.Context(), "CREATE TABLE effects (run text NOT NULL)"))
+	s.store, s.killStore = s.database.Store(s.T), func() func() {
+		server.Crash()
+		return func() { server.Restart(s.T) }
+	}
+	return url
 }
 
 // shelves have the hash tags of the guard's letters and held messages.

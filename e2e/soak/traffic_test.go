@@ -46,7 +46,7 @@ type order struct {
 }
 
 var forgeries = []verdict.Reason{
-	verdict.Unsigned, verdict.Tampered, verdict.BadToken, verdict.WrongAudience, verdict.Stale, verdict.Forbidden, verdict.Schema,
+	verdict.Unsigned, verdict.Tampered, verdict.BadToken, verdict.WrongAudience, verdict.Stale, verdict.Forbidden, verdict.Schema, verdict.Blocked,
 }
 
 // send is one message, on one of the two brokers.
@@ -106,11 +106,14 @@ func keyOf(seed byte) *authz.SigningKey {
 	return rig.Must(authz.SigningKeyFromCryptoSigner(ed25519.NewKeyFromSeed(bytes.Repeat([]byte{seed}, ed25519.SeedSize)), "soak"))
 }
 
-var trustedKey, otherKey = keyOf(1), keyOf(2)
+var trustedKey, otherKey, stolenKey, amendersKey = keyOf(1), keyOf(2), keyOf(3), keyOf(4)
+
+// robbedIssuer is trusted with stolenKey, and blocked.
+const robbedIssuer, amender = "billing", "operator"
 
 // message signs the order anew, as a producer that retries would, or forges it.
 func (o order) message() *message.Message {
-	key, topic, scope, age := trustedKey, rig.Topic, rig.Scope, time.Duration(0)
+	issuer, key, topic, scope, age := rig.Issuer, trustedKey, rig.Topic, rig.Scope, time.Duration(0)
 	draft := func(o order) *message.Message {
 		return message.NewMessageWithContext(authz.OnBehalfOf(context.Background(), rig.Subject), o.ID, rig.Must(json.Marshal(o)))
 	}
@@ -122,6 +125,8 @@ func (o order) message() *message.Message {
 		signed.Forgery = ""
 	case verdict.BadToken:
 		key = otherKey
+	case verdict.Blocked:
+		issuer, key = robbedIssuer, stolenKey
 	case verdict.WrongAudience:
 		topic = "refunds"
 	case verdict.Stale:
@@ -135,7 +140,7 @@ func (o order) message() *message.Message {
 	if o.Key != "" {
 		check(authz.SetOrder(msg, o.Key, o.Seq))
 	}
-	msg = rig.Must(rig.Must(authz.NewSigner(rig.Issuer, key, authz.WithScopes(scope), rig.Dated(-age))).Sign(topic, msg))
+	msg = rig.Must(rig.Must(authz.NewSigner(issuer, key, authz.WithScopes(scope), rig.Dated(-age))).Sign(topic, msg))
 	if o.Forgery == verdict.Tampered {
 		msg.Payload = draft(o).Payload
 	}

@@ -1,7 +1,9 @@
 package soak_test
 
 import (
+	"bytes"
 	"context"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -9,6 +11,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -16,21 +19,26 @@ import (
 	"github.com/ThreeDotsLabs/watermill-redisstream/pkg/redisstream"
 	"github.com/ThreeDotsLabs/watermill/message"
 	awssqs "github.com/aws/aws-sdk-go-v2/service/sqs"
+	"github.com/go-sql-driver/mysql"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/millguard/millguard"
 	"github.com/millguard/millguard/authz"
+	"github.com/millguard/millguard/deadletter"
 	"github.com/millguard/millguard/e2e/internal/servers"
+	"github.com/millguard/millguard/e2e/internal/sqlsite"
 	"github.com/millguard/millguard/idempotency"
 	"github.com/millguard/millguard/internal/backend"
 	"github.com/millguard/millguard/internal/engine"
 	"github.com/millguard/millguard/internal/rig"
 	"github.com/millguard/millguard/ordering"
+	"github.com/millguard/millguard/ratelimit"
 	"github.com/millguard/millguard/schema"
 	"github.com/millguard/millguard/sqs"
 	"github.com/millguard/millguard/store/pgstore"
 	"github.com/millguard/millguard/store/redisstore"
+	"github.com/millguard/millguard/store/sqlstore"
 	"github.com/millguard/millguard/verdict"
 )
 
@@ -49,6 +57,8 @@ const (
 var (
 	quiet   = slog.New(slog.DiscardHandler)
 	errBank = errors.New("the bank said no")
+
+	letterKeys = rig.Must(deadletter.ParseKeys([]byte(base64.StdEncoding.EncodeToString(bytes.Repeat([]byte{5, 6, 7, 8}, 8)))))
 )
 
 // workerSettings tell a process where its servers and its ledger are.
@@ -78,12 +88,18 @@ func runWorker(settings string) {
 
 	var flow []millguard.Option
 	if w.Flow {
-		flow = []millguard.Option{millguard.WithNonBlockingRetries(), millguard.WithInbox(), millguard.WithCircuitBreaker()}
+		flow = []millguard.Option{
+			millguard.WithNonBlockingRetries(), millguard.WithInbox(), millguard.WithCircuitBreaker(),
+			millguard.WithRateLimit(ratelimit.Limit{Per: ratelimit.Issuer, Messages: 400, Period: time.Second}),
+			millguard.WithEncryption(letterKeys), millguard.WithSubjectFields("/id"),
+		}
 	}
 	guard := rig.Must(millguard.New(rig.Name, append(flow,
 		millguard.WithReplayCheck(func(context.Context, order, time.Duration) (bool, error) { return true, nil }),
 		millguard.WithSchema(rig.Must(schema.Compile([]byte(rig.OrderSchema)))),
-		millguard.WithVerifier(rig.Must(authz.NewVerifier(rig.Topic, authz.Trust(rig.Issuer, trustedKey.Public(), rig.Scope, readScope)))),
+		millguard.WithVerifier(rig.Must(authz.NewVerifier(rig.Topic, authz.Trust(rig.Issuer, trustedKey.Public(), rig.Scope, readScope),
+			authz.Trust(robbedIssuer, stolenKey.Public(), rig.Scope)))),
+		millguard.WithAmender(amender, amendersKey.Public()),
 		millguard.WithPolicy(authz.RequireScope(rig.Scope)),
 		millguard.WithFreshness(window),
 		millguard.WithStore(w.store(ctx)),
@@ -130,21 +146,29 @@ func runWorker(settings string) {
 }
 
 func (w *worker) store(ctx context.Context) millguard.Store {
-	if w.Kind == onPostgres {
-		config := rig.Must(pgxpool.ParseConfig(w.Store + "&pool_max_conns=16"))
-		config.ConnConfig.DialFunc = w.dial
-		pool := rig.Must(pgxpool.NewWithConfig(ctx, config))
-		store := rig.Must(backend.Of(rig.Must(pgstore.New(ctx, pool, pgstore.WithLogger(quiet), pgstore.WithConnections(8)))))
-		return backend.NewHandle(struct {
-			witness
-			backend.Transactor
-		}{witness{store, w.ledger}, store.(backend.Transactor)})
+	if w.Kind.transactional() {
+		store := rig.Must(backend.Of(w.databaseStore(ctx)))
+		return backend.NewHandle(transactingWitness{witness{store, w.ledger}, store.(backend.Transactor)})
 	}
 	store := rig.Must(backend.Of(w.redisStore(ctx)))
 	if w.Broken {
 		store = &brokenStore{Backend: store}
 	}
 	return backend.NewHandle(witness{store, w.ledger})
+}
+
+func (w *worker) databaseStore(ctx context.Context) millguard.Store {
+	if w.Kind == onPostgres {
+		config := rig.Must(pgxpool.ParseConfig(w.Store + "&pool_max_conns=16"))
+		config.ConnConfig.DialFunc = w.dial
+		return rig.Must(pgstore.New(ctx, rig.Must(pgxpool.NewWithConfig(ctx, config)), pgstore.WithLogger(quiet), pgstore.WithConnections(8)))
+	}
+	check(mysql.SetLogger(&mysql.NopLogger{}))
+	url := sqlsite.URL(w.Store)
+	for server, proxy := range w.Via {
+		url = sqlsite.URL(strings.Replace(w.Store, server, proxy, 1))
+	}
+	return rig.Must(url.Open(ctx, url.Connect()))
 }
 
 func (w *worker) redisStore(ctx context.Context) *redisstore.Store {
@@ -205,16 +229,8 @@ func (w *worker) charge(ctx context.Context, o order, run string) error {
 	case o.Conduct == saysLater && w.firstTry(o):
 		return verdict.Later(lease/10, errBank)
 	}
-	if w.Kind == onPostgres {
-		tx, err := pgstore.TxFrom(ctx)
-		if err != nil {
-			return err
-		}
-		if _, err := tx.Exec(ctx, "INSERT INTO effects (run) VALUES ($1)", run); err != nil {
-			return err
-		}
-	} else {
-		w.ledger.add(entry{What: effect, Run: run})
+	if err := w.takeEffect(ctx, run); err != nil {
+		return err
 	}
 	switch {
 	case o.Conduct == failsAfter && first:
@@ -229,6 +245,25 @@ func (w *worker) charge(ctx context.Context, o order, run string) error {
 	default: // A fault should find handlers between their effect and their end.
 		time.Sleep(5 * time.Millisecond)
 	}
+	return nil
+}
+
+func (w *worker) takeEffect(ctx context.Context, run string) error {
+	switch {
+	case w.Kind == onPostgres:
+		tx, err := pgstore.TxFrom(ctx)
+		if err == nil {
+			_, err = tx.Exec(ctx, "INSERT INTO effects (run) VALUES ($1)", run)
+		}
+		return err
+	case w.Kind.transactional():
+		tx, err := sqlstore.TxFrom(ctx)
+		if err == nil {
+			_, err = tx.ExecContext(ctx, "INSERT INTO effects (run) VALUES (?)", run)
+		}
+		return err
+	}
+	w.ledger.add(entry{What: effect, Run: run})
 	return nil
 }
 
