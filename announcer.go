@@ -6,8 +6,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/millguard/millguard/authz"
 	"github.com/millguard/millguard/deadletter"
 	"github.com/millguard/millguard/internal/engine"
+	"github.com/millguard/millguard/internal/hidden"
 	"github.com/millguard/millguard/internal/hold"
 	"github.com/millguard/millguard/internal/letter"
 	"github.com/millguard/millguard/internal/roster"
@@ -31,19 +33,23 @@ func (c *config) newAnnouncer(e *engine.Engine) (a *announcer, err error) {
 	a = &announcer{poller: e.Poller, consumer: letter.Consumer{Irreversible: c.irreversible, Replay: c.replayMode()}, alarm: c.alarm}
 	a.consumer.Checks, a.consumer.Observing = c.checks()
 	a.alarm.Guard, a.alarm.Logger = c.settle.Name, e.Logger
-	keys := func() (issuers, amenders map[string][]string) {
-		if c.signed() {
-			issuers = c.token.Verifier.KeyIDs()
-		}
-		if e.Amenders != nil {
-			amenders = e.Amenders.KeyIDs()
-		}
-		return issuers, amenders
-	}
+	keys := func() (issuers, amenders map[string][]string) { return keyIDs(c.token.Verifier), keyIDs(e.Amenders) }
 	a.member = roster.NewMember(e.Poller.Store, e.Name, roster.Worker{Settings: c.summary(e), Enforced: c.verified()}, e.Flow.StoreTime, keys)
 	e.Observers = append(e.Observers, a.member.Count)
 	a.letters, err = deadletter.NewClient(c.store)
 	return a, err
+}
+
+// keyIDs returns the IDs of each trusted issuer's keys. verifier may be nil.
+func keyIDs(verifier *authz.Verifier) map[string][]string {
+	if verifier == nil {
+		return nil
+	}
+	ids := map[string][]string{}
+	for issuer, keys := range hidden.Of(verifier)() {
+		ids[issuer] = keys.IDs
+	}
+	return ids
 }
 
 // steps returns the work of one consumer, which is of a kind that letter.Consumer knows. a may be nil.

@@ -11,6 +11,7 @@ import (
 	"github.com/millguard/millguard/authz"
 	"github.com/millguard/millguard/internal/backend"
 	"github.com/millguard/millguard/internal/flow"
+	"github.com/millguard/millguard/internal/hidden"
 	"github.com/millguard/millguard/internal/wire"
 	"github.com/millguard/millguard/verdict"
 )
@@ -129,15 +130,14 @@ func keysHealth(verifier *authz.Verifier) (checks []HealthCheck) {
 	if verifier == nil {
 		return nil
 	}
-	states := verifier.KeyStates()
-	for _, issuer := range slices.Sorted(maps.Keys(states)) {
+	issuers := hidden.Of(verifier)()
+	for _, issuer := range slices.Sorted(maps.Keys(issuers)) {
 		check := HealthCheck{Name: "keys." + issuer, State: HealthOK}
-		switch states[issuer] {
-		case authz.KeysStale:
-			check.State, check.Detail = HealthAtRisk, "the keys cannot be read anew, so a new or a revoked one goes unnoticed"
-		case authz.KeysNone:
+		switch keys := issuers[issuer]; {
+		case keys.Unusable:
 			check.State, check.Detail = HealthFailing, "there are no usable keys, so the issuer's messages wait"
-		case authz.KeysUsable:
+		case keys.Stale:
+			check.State, check.Detail = HealthAtRisk, "the keys cannot be read anew, so a new or a revoked one goes unnoticed"
 		}
 		checks = append(checks, check)
 	}

@@ -9,8 +9,10 @@ import (
 
 	"github.com/millguard/millguard/internal/bounds"
 	"github.com/millguard/millguard/internal/engine"
+	"github.com/millguard/millguard/internal/hidden"
 	"github.com/millguard/millguard/internal/letter"
 	"github.com/millguard/millguard/internal/wire"
+	"github.com/millguard/millguard/schema"
 )
 
 // summary returns the settings by which operators compare a guard's workers: those that decide what becomes of a message.
@@ -31,10 +33,10 @@ func (c *config) summary(e *engine.Engine) map[string]string {
 		cmp.Or(c.bounds.MetadataEntries, bounds.MetadataEntries), cmp.Or(c.bounds.MetadataBytes, bounds.MetadataBytes), cmp.Or(c.bounds.TokenBytes, bounds.Token))
 	set("codec", c.codec != nil, "%T", c.codec)
 	set("freshness", c.dated(), "%s, with a skew of %s", cmp.Or(c.window, wire.DefaultWindow), c.skew())
-	set("schema", c.schema != nil, "%s", c.schema.Digest())
+	set("schema", c.schema != nil, "%s", digestOf(c.schema))
 	set("policies", len(c.policies) > 0, "%d", len(c.policies))
 	for name, own := range c.types {
-		set("type "+name, true, "schema %s, %d policies, freshness %s", cmp.Or(own.schema.Digest(), "none"), len(own.policies), cmp.Or(own.window, c.window, wire.DefaultWindow))
+		set("type "+name, true, "schema %s, %d policies, freshness %s", digestOf(own.schema), len(own.policies), cmp.Or(own.window, c.window, wire.DefaultWindow))
 	}
 	set("unknown types", c.typing.IgnoreUnknown, "ignored")
 	if c.signed() {
@@ -67,4 +69,11 @@ func (c *config) summary(e *engine.Engine) map[string]string {
 	set("encryption", e.Keys != nil, "yes")
 	set("subject fields", len(c.subjectFields) > 0, "%s", strings.Join(c.subjectFields, ", "))
 	return all
+}
+
+func digestOf(s *schema.Schema) string {
+	if s == nil {
+		return "none"
+	}
+	return hidden.Of(s)
 }

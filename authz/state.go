@@ -1,44 +1,46 @@
 package authz
 
-// KeyState is whether an issuer's tokens can be verified.
-type KeyState string
+import (
+	"slices"
 
-// The states. A [KeySet] is always usable.
-const (
-	KeysUsable KeyState = "usable"
-	KeysStale  KeyState = "stale" // The last reading failed, and the keys from before it still work.
-	KeysNone   KeyState = "none"  // The issuer's tokens are deferred.
+	"github.com/millguard/millguard/internal/hidden"
 )
 
-// KeyStates returns the state of every trusted issuer's keys. It reads no file and asks no server.
-func (v *Verifier) KeyStates() map[string]KeyState {
-	states := make(map[string]KeyState, len(v.issuers))
+// A verifier tells health checks and operators of its keys, and a token tells a block which key it has.
+type (
+	issuersOfVerifier = hidden.Value[hidden.Issuers]
+	keyOfToken        = hidden.Value[hidden.SigningKey]
+)
+
+func (v *Verifier) issuerKeys() map[string]hidden.IssuerKeys {
+	all := make(map[string]hidden.IssuerKeys, len(v.issuers))
 	for name, issuer := range v.issuers {
-		states[name] = KeysUsable
+		keys := hidden.IssuerKeys{IDs: issuer.keys.last().IDs()}
 		if live, is := issuer.keys.(*LiveKeys); is {
-			states[name] = live.keyState()
+			live.mu.Lock()
+			keys.Stale, keys.Unusable = live.failing, live.Keys() == nil
+			live.mu.Unlock()
+		}
+		all[name] = keys
+	}
+	return all
+}
+
+type tokenKey Token
+
+func (t *tokenKey) IDs() []string {
+	ids := []string{t.keyID}
+	if t.keys == nil {
+		return ids
+	}
+	keys := t.keys.current()
+	if set := t.keys.last(); set != nil {
+		keys = slices.Concat(keys, set.revoked, set.dropped)
+	}
+	for _, k := range keys {
+		if k.id != t.keyID && k.sameAs(t.key) {
+			ids = append(ids, k.id)
 		}
 	}
-	return states
-}
-
-// KeyIDs returns the IDs of every trusted issuer's keys, as they were last read.
-func (v *Verifier) KeyIDs() map[string][]string {
-	ids := make(map[string][]string, len(v.issuers))
-	for name, issuer := range v.issuers {
-		ids[name] = issuer.keys.last().IDs()
-	}
 	return ids
-}
-
-func (l *LiveKeys) keyState() KeyState {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	switch {
-	case l.Keys() == nil:
-		return KeysNone
-	case l.failing:
-		return KeysStale
-	}
-	return KeysUsable
 }

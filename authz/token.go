@@ -17,6 +17,7 @@ import (
 
 // Token is what a trusted issuer signed about a message. Only a [Verifier] makes one. It is immutable.
 type Token struct {
+	keyOfToken
 	id, keyID string
 	key       *key
 	keys      KeySource
@@ -33,24 +34,6 @@ func (t *Token) ID() string { return t.id }
 
 // KeyID returns the ID of the key that signed it (kid).
 func (t *Token) KeyID() string { return t.keyID }
-
-// KeyIDs returns [Token.KeyID], and then any other ID under which the issuer lists, or has revoked, the same key.
-func (t *Token) KeyIDs() []string {
-	ids := []string{t.keyID}
-	if t.keys == nil {
-		return ids
-	}
-	keys := t.keys.current()
-	if set := t.keys.last(); set != nil {
-		keys = slices.Concat(keys, set.revoked, set.dropped)
-	}
-	for _, k := range keys {
-		if k.id != t.keyID && k.sameAs(t.key) {
-			ids = append(ids, k.id)
-		}
-	}
-	return ids
-}
 
 // Originator returns who caused the message.
 func (t *Token) Originator() Originator { return t.who }

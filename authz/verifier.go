@@ -16,6 +16,7 @@ import (
 
 	"github.com/millguard/millguard/internal/bounds"
 	"github.com/millguard/millguard/internal/ctxkey"
+	"github.com/millguard/millguard/internal/hidden"
 	"github.com/millguard/millguard/internal/sigmemo"
 	"github.com/millguard/millguard/internal/wire"
 	"github.com/millguard/millguard/verdict"
@@ -24,6 +25,7 @@ import (
 // Verifier checks the tokens of one topic, or of several. It is safe for concurrent use.
 type Verifier struct {
 	verifierSettings
+	issuersOfVerifier
 	// lastHeader is that of the last token that was right. Most have the same.
 	lastHeader atomic.Pointer[header]
 }
@@ -85,6 +87,7 @@ func WithClockSkew(d time.Duration) VerifierOption {
 // [Trust].
 func NewVerifier(audience string, opts ...VerifierOption) (*Verifier, error) {
 	v := &Verifier{verifierSettings: verifierSettings{audiences: []string{audience}, issuers: map[string]trusted{}, skew: wire.DefaultSkew}}
+	v.issuersOfVerifier = hidden.New[hidden.Issuers](v.issuerKeys)
 	if err := v.configure(opts); err != nil {
 		return nil, fmt.Errorf("authz: NewVerifier: %w", err)
 	}
@@ -236,14 +239,16 @@ func (v *Verifier) Authenticate(ctx context.Context, msg *message.Message) (*Tok
 	if revoked && ctx.Value(ctxkey.Revoked{}) == nil {
 		return nil, reject(verdict.RevokedKey, "the token's key has been revoked")
 	}
-	return &Token{
+	verified := &Token{
 		id: c.id, keyID: parsed.keyID, key: k, keys: issuer.keys, dates: c.dates, meta: c.meta, order: c.order,
 		unrestricted: len(issuer.grants) == 0,
 		who: Originator{
 			issuer: c.issuer, subject: c.subject, actors: c.actors, own: c.own,
 			scopes: within(strings.Split(c.scope, " "), issuer.grants),
 		},
-	}, nil
+	}
+	verified.keyOfToken = hidden.New[hidden.SigningKey]((*tokenKey)(verified))
+	return verified, nil
 }
 
 // unsigned points to a token that a hop has given a prefix or a suffix. The name is a sender's text, so it is not repeated.

@@ -14,6 +14,7 @@ import (
 	"github.com/santhosh-tekuri/jsonschema/v5"
 
 	"github.com/millguard/millguard/internal/digest"
+	"github.com/millguard/millguard/internal/hidden"
 )
 
 // compileError is an error of the library or the loader, in words for the author of the schema.
@@ -61,7 +62,7 @@ func compile(fsys fs.FS, name, fragment string, src []byte, opts []Option) (*Sch
 		sources = append(sources, fmt.Sprintf("%#v", doc.value))
 	}
 	sum := digest.Of("millguard schema 1", slices.Sorted(slices.Values(sources))...)
-	s.digest = hex.EncodeToString(sum[:6])
+	s.sourceDigest = hidden.New(hex.EncodeToString(sum[:6]))
 	g.program, g.warnings = compileProgram(g), warnings
 	s.engines, s.passes = &sync.Pool{New: func() any { return newEngine(s) }}, &sync.Pool{New: func() any { return newPass(s) }}
 	if cfg.lint {

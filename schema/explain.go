@@ -28,7 +28,7 @@ func asFailure(context jsonschema.ValidationContext, f *fault, hide bool) error 
 	here := failure.InstanceLocation
 	failure.AbsoluteKeywordLocation, failure.Message, failure.KeywordLocation = ownFailure, f.rule, ""
 	if hide {
-		failure.InstanceLocation = here[:max(strings.LastIndexByte(here, '/'), 0)] + "/" + hidden
+		failure.InstanceLocation = here[:max(strings.LastIndexByte(here, '/'), 0)] + "/" + anyName
 	}
 	failure.InstanceLocation += strings.ReplaceAll(f.place, "%", "%25") // It is escaped as in a URL.
 	if hide || f.path != f.place || f.names != "" {                     // Nothing else reads this field of ours.

@@ -128,7 +128,7 @@ func (m misfits) inside(n *node, to *target) *fault {
 		case kind == reflect.Map && e.reach == namedMember:
 			typ = to.typ.Elem()
 		case kind == reflect.Map && e.keyword == "additionalProperties", (kind == reflect.Slice || kind == reflect.Array) && e.keyword == "items":
-			typ, step = to.typ.Elem(), hidden
+			typ, step = to.typ.Elem(), anyName
 		default:
 			continue
 		}

@@ -164,7 +164,7 @@ func (l *linter) check(v visit) {
 
 // descend queues what v demands of the items or members in s.
 func (l *linter) descend(v visit, s slot, reported bool, nodes []*node) {
-	child := visit{parent: &v, step: hidden}
+	child := visit{parent: &v, step: anyName}
 	switch s.reach {
 	case namedMember:
 		child.step = pointerEscapes.Replace(s.name)

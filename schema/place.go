@@ -11,8 +11,8 @@ import (
 	"github.com/millguard/millguard/verdict"
 )
 
-// hidden stands in a place for a member name that came from the payload alone, and may be somebody's address.
-const hidden = "*"
+// anyName stands in a place for a member name that came from the payload alone, and may be somebody's address.
+const anyName = "*"
 
 // fault is why a payload is refused. Its place is built while the recursion unwinds, so good payloads pay nothing.
 type fault struct {
@@ -32,7 +32,7 @@ func (f *fault) inMember(name string) *fault {
 }
 
 func (f *fault) inUndeclared(name string) *fault {
-	f.place, f.path = "/"+hidden+f.place, "/"+pointerEscapes.Replace(clip(name))+f.path
+	f.place, f.path = "/"+anyName+f.place, "/"+pointerEscapes.Replace(clip(name))+f.path
 	return f
 }
 

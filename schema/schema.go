@@ -18,19 +18,24 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/millguard/millguard/internal/hidden"
 	"github.com/millguard/millguard/verdict"
 )
 
 // Schema is a compiled JSON Schema with its bounds. It is safe for concurrent use. A nil or zero Schema rejects every
 // payload.
 type Schema struct {
+	sourceDigest
 	graph           *graph
 	names           *nameIndex
 	limits          limits
 	stepsPerByte    int
-	digest          string
 	engines, passes *sync.Pool
 }
+
+// sourceDigest is the same for schemas that were compiled from the same documents with the same bounds, however those were
+// saved. Workers compare their settings by it.
+type sourceDigest = hidden.Value[string]
 
 // Compile reads a schema in JSON or YAML, in UTF-8 or UTF-16. A $ref may lead within it, to a draft's meta-schema, or
 // to what [WithRef] supplies.
@@ -59,14 +64,6 @@ func CompileFS(fsys fs.FS, name string, opts ...Option) (*Schema, error) {
 		return nil, fmt.Errorf("schema: %w", err)
 	}
 	return compile(fsys, name, fragment, src, opts)
-}
-
-// Digest is the same for schemas that were compiled from the same documents with the same bounds, however those were saved.
-func (s *Schema) Digest() string {
-	if s == nil {
-		return ""
-	}
-	return s.digest
 }
 
 // Warnings returns a line for each keyword that checks nothing and that [InsecureAllowUnknown] let pass. A guard logs them

@@ -8,6 +8,7 @@ import (
 	"github.com/millguard/millguard/authz"
 	"github.com/millguard/millguard/internal/ctxkey"
 	"github.com/millguard/millguard/internal/decide"
+	"github.com/millguard/millguard/internal/hidden"
 	"github.com/millguard/millguard/verdict"
 )
 
@@ -48,7 +49,7 @@ func (d *Delivery) blocked(token *authz.Token) error {
 	}
 	barred := func() bool {
 		blocks := d.e.Flow.Blocks()
-		return len(blocks) > 0 && blocks.Bar(token.Originator().Issuer(), token.KeyIDs(), d.Replay != nil && !d.amended())
+		return len(blocks) > 0 && blocks.Bar(token.Originator().Issuer(), hidden.Of(token).IDs(), d.Replay != nil && !d.amended())
 	}
 	if d.Replay != nil && barred() { // The operator may have lifted the block a moment before the drain.
 		_ = d.e.Flow.Read(d.Transport) // Failing that, the last reading stands.
