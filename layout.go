@@ -114,6 +114,9 @@ func (c *config) layOut() error {
 		}
 		c.types[name] = own
 	}
+	if errors.Join(faults...) == nil {
+		faults = c.checkPointers(l)
+	}
 	c.settle.Layout, c.settle.Coded = l, c.codec != nil || l.Type != nil && l.Type.Func != nil
 	return errors.Join(faults...)
 }
@@ -124,10 +127,8 @@ func (c *config) sequencedByField() bool {
 	if rules == nil || rules.Latest {
 		return false
 	}
-	return rules.KeyField != nil || rules.SeqField != nil || c.dedup.IDField != "" || slices.ContainsFunc(c.dedup.ID, func(source codec.Source) bool {
-		spec, err := locate.Of(source)
-		return err == nil && spec.Field != nil
-	})
+	return rules.KeyField != nil || rules.SeqField != nil || c.dedup.IDField != "" ||
+		slices.ContainsFunc(c.dedup.ID, func(source codec.Source) bool { return fieldOf(source) != nil })
 }
 
 // bind returns how to read the messages of own, to which common applies as well.

@@ -38,6 +38,9 @@ type Reader struct {
 	// that it takes a schema's place, for millguard.Irreversible.
 	Validate func(reflect.Value) error
 	Rules    bool
+	// Has may be nil. It reports whether JSON can give anything at the place that these names lead to, where * is any member
+	// or item. millguard.New refuses a pointer to a field that no type of message has.
+	Has func(names []string) bool
 	// Encode undoes JSON, so that guardtest can change a payload's fields. A guard does not call it.
 	Encode func(json []byte) ([]byte, error)
 }

@@ -110,7 +110,7 @@ func (c *Client) countHeld(ctx context.Context, status *Status, shelf string) er
 	if status.Held, status.Expired = status.Held+held.Letters, status.Expired+held.Expired; held.ExpiredAt.After(status.LastExpired) {
 		status.LastExpired = held.ExpiredAt.UTC()
 	}
-	if shelf != backend.InboxShelf(status.Guard) {
+	if !backend.IsInbox(shelf) {
 		status.OldestHeld = oldest(held)
 		return err
 	} else if err != nil || held.Letters == 0 {

@@ -4,7 +4,8 @@
 // schema's place, so a guard whose messages have some can be irreversible. Each payload is also held to bounds on its depth,
 // its strings and its lists, and one with a field that the message does not have is rejected.
 //
-// A pointer to a field, such as "/guest/email", goes by the names in the .proto file.
+// A pointer to a field, such as "/guest/email", goes by the names in the .proto file, and millguard.New refuses one that
+// leads to no field.
 package protocodec
 
 import (
@@ -81,6 +82,7 @@ func (f *format) Reader(typ reflect.Type) (codec.Reader, error) {
 	}
 	return codec.Reader{
 		JSON: r.asJSON, Encode: r.encode, Rules: r.hasRules,
+		Has: func(names []string) bool { return has(r.typ.Descriptor(), names) },
 		Decode: func(msg *message.Message) (reflect.Value, error) {
 			decoded, err := r.decode(msg.Payload, f.allowUnknown)
 			return reflect.ValueOf(decoded), err

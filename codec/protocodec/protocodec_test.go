@@ -22,6 +22,7 @@ import (
 	"github.com/millguard/millguard/examples/bookings/pb"
 	"github.com/millguard/millguard/guardtest"
 	"github.com/millguard/millguard/internal/rig"
+	"github.com/millguard/millguard/ordering"
 	"github.com/millguard/millguard/store/memstore"
 	"github.com/millguard/millguard/verdict"
 )
@@ -161,7 +162,7 @@ func TestErasureFindsTheLettersOfEachType(t *testing.T) {
 	r := newRig(t)
 	h := handle(r.Bare(rig.Name, millguard.WithCodec(protocodec.Binary()), millguard.WithVerifier(r.Verifier),
 		millguard.WithType("book", millguard.WithHandler(ignoring[*pb.BookRoom]), millguard.WithSubjectFields("/guest/email")),
-		millguard.WithType("cancel", millguard.WithHandler(ignoring[*pb.CancelBooking]), millguard.WithSubjectFields("/roomId"))))
+		millguard.WithType("cancel", millguard.WithHandler(ignoring[*pb.CancelBooking]), millguard.WithSubjectFields("/room_id"))))
 	named := func(name, payload string) *message.Message {
 		msg := rig.Draft(fmt.Sprintf("%s %x", name, payload), payload)
 		msg.Metadata["name"] = name
@@ -238,4 +239,29 @@ func TestErasureFindsProtojsonWithAValueOfTheWrongKind(t *testing.T) {
 	r.Expect(h, rig.Draft("a", `{"guest":{"email":"`+email+`"},"nights":"two"}`), verdict.Rejected, verdict.Schema)
 	receipt := rig.Must(rig.Must(deadletter.NewClient(r.Store)).Erase(t.Context(), deadletter.Erasure{Subject: email}))
 	rig.Equal(t, "letters erased", receipt.Guards[0].Letters, 1)
+}
+
+func TestAPointerToAFieldThatNoMessageHasFailsNew(t *testing.T) {
+	book, cancel := millguard.WithHandler(ignoring[*pb.BookRoom]), millguard.WithHandler(ignoring[*pb.CancelBooking])
+	subject, room := millguard.WithSubjectFields, codec.Field("/room_id")
+	for _, c := range []struct {
+		opts []millguard.Option
+		want string
+	}{
+		{[]millguard.Option{book, subject("/guest/email", "/*/email", "/extras/*", "/extras/cot"), millguard.WithID(room)}, ""},
+		{[]millguard.Option{millguard.WithHandler(ignoring[*structpb.Struct]), subject("/any/thing")}, ""},
+		{[]millguard.Option{millguard.WithType("book", book), millguard.WithType("cancel", cancel), subject("/guest/email")}, ""},
+		{[]millguard.Option{millguard.WithType("book", book), millguard.WithType("cancel", cancel, subject("/guest/email"))}, `WithType("cancel"): a subject is at "/guest/email"`},
+		{[]millguard.Option{book, subject("/guest/mail")}, `a subject is at "/guest/mail"`},
+		{[]millguard.Option{book, subject("/extras/cot/size")}, "a subject is at"},
+		{[]millguard.Option{book, millguard.WithID(room, codec.Field("/roomId"))}, `the ID is at "/roomId"`},
+		{[]millguard.Option{book, millguard.WithIDField("/id")}, "the ID is at"},
+		{[]millguard.Option{book, millguard.WithDate(codec.Field("/at"))}, "the date is at"},
+		{[]millguard.Option{book, millguard.WithOrder(rig.Must(ordering.InSequence(ordering.ByFields("/room_id", "/seq"))))}, "the order's number is at"},
+	} {
+		_, err := millguard.New("book", append(c.opts, millguard.WithStore(rig.Must(memstore.New())), millguard.WithCodec(protocodec.Binary()))...)
+		if (err == nil) != (c.want == "") || !strings.Contains(fmt.Sprint(err), c.want) {
+			t.Errorf("got %v, want %q", err, c.want)
+		}
+	}
 }

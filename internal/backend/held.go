@@ -22,6 +22,9 @@ func HeldShelf(guard string) string { return guard + heldSuffix }
 // poll it, and by its name knows it for no guard's own.
 func InboxShelf(guard string) string { return HeldShelf(guard + inboxSuffix) }
 
+// IsInbox reports whether a shelf is some guard's InboxShelf.
+func IsInbox(shelf string) bool { return strings.HasSuffix(shelf, inboxSuffix+heldSuffix) }
+
 // HeldShelves returns both of a guard's shelves of held messages.
 func HeldShelves(guard string) []string { return []string{InboxShelf(guard), HeldShelf(guard)} }
 

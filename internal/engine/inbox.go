@@ -18,9 +18,7 @@ var errNoRoom = errors.New("there is no room in the inbox")
 // delivery. What may depend on the messages before it is asked when it comes back.
 func (d *Delivery) Intake() bool { return d.intake != "" }
 
-func (d *Delivery) onInboxShelf() bool {
-	return d.Held != nil && d.Held.Guard == backend.InboxShelf(d.e.Name)
-}
+func (d *Delivery) onInboxShelf() bool { return d.Held != nil && backend.IsInbox(d.Held.Guard) }
 
 // Waiting returns what the inbox shelf knows of the message, and whether it comes from there.
 func (d *Delivery) Waiting() (letter.Inbox, bool) {

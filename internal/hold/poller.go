@@ -101,7 +101,7 @@ func (s *source) poll() {
 	switch {
 	case s.shelf == s.Custody.Guard: // A drain waits for each letter of a key before it releases the next.
 		least = time.Millisecond
-	case s.shelf == backend.InboxShelf(s.Custody.Guard) && !s.NonBlocking:
+	case backend.IsInbox(s.shelf) && !s.NonBlocking:
 		idle = unusedPoll
 	}
 	for {

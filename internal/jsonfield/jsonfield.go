@@ -29,6 +29,9 @@ func Parse(pointer string) (*Path, error) {
 	return &Path{pointer, slices.Collect(jsontext.Pointer(pointer).Tokens())}, nil
 }
 
+// Names returns its steps.
+func (p *Path) Names() []string { return slices.Clone(p.names) }
+
 // String returns the pointer.
 func (p *Path) String() string { return p.pointer }
 

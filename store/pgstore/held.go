@@ -172,8 +172,3 @@ func (s *store) Backlog(ctx context.Context, shelf string, limit int) (backlog b
 	backlog.Behind = backlog.All - released
 	return backlog, err
 }
-
-func isInbox(shelf string) bool {
-	guard, _ := backend.GuardOf(shelf)
-	return shelf == backend.InboxShelf(guard)
-}

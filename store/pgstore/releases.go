@@ -33,7 +33,7 @@ func (s *store) take(ctx context.Context, guard string, queue func(*pgx.Batch) *
 	for tidied := true; tidied && err == nil && len(ids) == 0; {
 		tidied = false
 		err = s.transact(ctx, func(batch *pgx.Batch) {
-			if isInbox(guard) { // A letter that has expired may be the first of a lane.
+			if backend.IsInbox(guard) { // A letter that has expired may be the first of a lane.
 				batch.Queue(s.inSchema("SELECT @tidy_shelf($1)"), guard).Query(eachRow([]any{&tidied}, func() {}))
 			}
 			queue(batch).Query(eachRow([]any{&ids, &releases, &takes}, func() {}))
