@@ -65,7 +65,8 @@ func (s sqlSite) dump() string {
 		schema = "SHOW CREATE TABLE millguard"
 	}
 	for _, statement := range sqlsite.Rows(db, schema) {
-		fmt.Fprintln(&text, strings.Join(strings.Fields(statement[strings.Index(statement, "CREATE"):]), " "))
+		_, created, _ := strings.Cut(statement, "CREATE")
+		fmt.Fprintln(&text, "CREATE", strings.Join(strings.Fields(created), " "))
 	}
 	for _, row := range sqlsite.Rows(db, "SELECT hex(k), hex(v), coalesce(expires, 0) FROM millguard ORDER BY k") {
 		words := strings.Split(row, " ")

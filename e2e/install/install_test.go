@@ -26,9 +26,7 @@ const (
 )
 
 func TestInstalling(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it compiles the product three times")
-	}
+	rig.Slow(t) // It compiles the product three times.
 	u := newUser(t)
 	repository := u.publish()
 

@@ -47,7 +47,7 @@ func nodeExample(t *testing.T) string {
 		t.Fatal(err)
 	}
 	mode := "--offline"
-	if os.Getenv(servers.RequireVar) != "" {
+	if rig.AllTests() {
 		mode = "--prefer-offline"
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)

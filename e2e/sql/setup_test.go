@@ -37,7 +37,7 @@ func TestAPragmaThatWouldBreakThePromiseIsRefusedByName(t *testing.T) {
 	t.Parallel()
 	file := func() sqlsite.URL { return sqlsite.URL("sqlite://" + filepath.Join(t.TempDir(), "it's.db")) }
 	for _, pragma := range []string{"synchronous(OFF)", "journal_mode(OFF)", "journal_mode(MEMORY)", "locking_mode(EXCLUSIVE)", "read_uncommitted(1)", "query_only(1)"} {
-		assert.ErrorContains(t, refusal(t, file().With("_pragma="+pragma)), "the pragma "+pragma[:strings.Index(pragma, "(")])
+		assert.ErrorContains(t, refusal(t, file().With("_pragma="+pragma)), "the pragma "+strings.Split(pragma, "(")[0])
 	}
 	assert.ErrorContains(t, refusal(t, "sqlite://:memory:"), "in memory")
 	assert.ErrorContains(t, refusal(t, file(), sqlstore.InsecureAllowTables("old")), "only for MySQL")

@@ -65,11 +65,11 @@ func (st *step) putClaim(old *claim, w backend.Write) {
 	st.write(Row{Key: st.key, Value: encode(c), Expires: c.expires, Cost: overhead + int64(len(w.Outputs))})
 }
 
-func (s *Store) Look(ctx context.Context, key backend.Key) (backend.Record, error) {
+func (s *store) Look(ctx context.Context, key backend.Key) (backend.Record, error) {
 	return run(ctx, s, claimKey(key), reading, func(st *step) backend.Record { return s.renewedClaim(ctx, st).Record })
 }
 
-func (s *Store) Claim(ctx context.Context, req backend.Request) (backend.Record, error) {
+func (s *store) Claim(ctx context.Context, req backend.Request) (backend.Record, error) {
 	if s.Renewals != nil { // A lease counts from before it was asked for, so one that has had to wait long is of no use.
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, max(req.Lease/3, time.Second))
@@ -134,7 +134,7 @@ func grant(rec backend.Record, req backend.Request) (_ backend.Record, granted b
 }
 
 // admit has no word of a call that fails, so the caller makes that again.
-func (s *Store) admit(ctx context.Context, a *backend.Admission) backend.Admitted {
+func (s *store) admit(ctx context.Context, a *backend.Admission) backend.Admitted {
 	for _, spending := range a.Spendings {
 		spending.Queue = -1
 		if wait, err := s.Spend(ctx, spending); wait > 0 || err != nil {
@@ -156,7 +156,7 @@ func (s *Store) admit(ctx context.Context, a *backend.Admission) backend.Admitte
 
 // Write takes outputs even past a store's bound, since to refuse them would repeat the handler's effect. The excess is at
 // most the outputs of the handlers that are running.
-func (s *Store) Write(ctx context.Context, w backend.Write) (bool, error) {
+func (s *store) Write(ctx context.Context, w backend.Write) (bool, error) {
 	if s.Renewals != nil {
 		if w.State.Leased() && s.renew(ctx, w, true) {
 			return true, nil
@@ -205,7 +205,7 @@ func Complete(ctx context.Context, rows Rows, w backend.Write, turn *backend.Tur
 	return held, wakes, err
 }
 
-func (s *Store) EndBackoff(ctx context.Context, key backend.Key) (bool, error) {
+func (s *store) EndBackoff(ctx context.Context, key backend.Key) (bool, error) {
 	return run(ctx, s, claimKey(key), reading, func(st *step) bool {
 		c := st.claim()
 		failed := c.State == backend.Waiting && c.Attempts > 0
@@ -217,7 +217,7 @@ func (s *Store) EndBackoff(ctx context.Context, key backend.Key) (bool, error) {
 	})
 }
 
-func (s *Store) EachOutputs(ctx context.Context, guard string, visit func(backend.Key, []byte) error) error {
+func (s *store) EachOutputs(ctx context.Context, guard string, visit func(backend.Key, []byte) error) error {
 	prefix := outputsOf(guard)
 	keys, err := run(ctx, s, prefix, reading, func(st *step) (keys []backend.Key) {
 		for _, row := range st.scan(prefix, "", all) {
@@ -241,7 +241,7 @@ func (s *Store) EachOutputs(ctx context.Context, guard string, visit func(backen
 	return err
 }
 
-func (s *Store) DropOutputs(ctx context.Context, _ string, key backend.Key) error {
+func (s *store) DropOutputs(ctx context.Context, _ string, key backend.Key) error {
 	_, err := run(ctx, s, claimKey(key), writing, func(st *step) bool {
 		old := st.claim()
 		if done := old.Record; done.State.HasOutputs() {

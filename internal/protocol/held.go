@@ -9,7 +9,7 @@ import (
 	"github.com/millguard/millguard/internal/backend"
 )
 
-func (s *Store) Hold(ctx context.Context, h backend.Holding) (bool, error) {
+func (s *store) Hold(ctx context.Context, h backend.Holding) (bool, error) {
 	return onShelf(ctx, s, h.Letter.Guard, creating, func(sh *shelf) bool {
 		l := sh.letter(h.Letter.ID)
 		isNew, lane := l == nil, h.Lane
@@ -52,7 +52,7 @@ func (sh *shelf) replaceHeld(l *letter, h backend.Holding) bool {
 	return true
 }
 
-func (s *Store) RemoveHeld(ctx context.Context, parcel backend.Parcel) error {
+func (s *store) RemoveHeld(ctx context.Context, parcel backend.Parcel) error {
 	return s.change(ctx, parcel.Guard, changing, func(sh *shelf) {
 		if l := sh.letter(parcel.ID); l != nil && l.stored == nanosOf(parcel.Stored) && l.takes == parcel.Takes {
 			sh.remove(l)
@@ -60,7 +60,7 @@ func (s *Store) RemoveHeld(ctx context.Context, parcel backend.Parcel) error {
 	})
 }
 
-func (s *Store) TakeLast(ctx context.Context, name string, hide time.Duration) ([]backend.Parcel, error) {
+func (s *store) TakeLast(ctx context.Context, name string, hide time.Duration) ([]backend.Parcel, error) {
 	return onShelf(ctx, s, name, looking, func(sh *shelf) []backend.Parcel {
 		for _, l := range sh.listed(sh.scanBack(sh.key+byStored, backend.Newest)) {
 			if l.release.id != "" && l.takes == 0 && l.due <= sh.now {
@@ -71,10 +71,10 @@ func (s *Store) TakeLast(ctx context.Context, name string, hide time.Duration) (
 	})
 }
 
-func (s *Store) Backlog(ctx context.Context, name string, limit int) (backend.Backlog, error) {
+func (s *store) Backlog(ctx context.Context, name string, limit int) (backend.Backlog, error) {
 	return onShelf(ctx, s, name, looking, func(sh *shelf) backend.Backlog {
 		return backend.Backlog{Ready: len(sh.due(limit)), Behind: sh.letters - sh.released, All: sh.letters}
 	})
 }
 
-func (*Store) CheckLanes() error { return nil }
+func (*store) CheckLanes() error { return nil }

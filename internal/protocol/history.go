@@ -52,11 +52,11 @@ func (sh *shelf) charge(kind string, sum *int64, at, cost, most int64) {
 	}
 }
 
-func (s *Store) Note(ctx context.Context, guard string, note []byte, ids []string) error {
+func (s *store) Note(ctx context.Context, guard string, note []byte, ids []string) error {
 	return s.change(ctx, guard, creating, func(sh *shelf) { sh.note(note, ids) })
 }
 
-func (s *Store) History(ctx context.Context, guard string, after time.Time, limit int) ([]backend.Entry, error) {
+func (s *store) History(ctx context.Context, guard string, after time.Time, limit int) ([]backend.Entry, error) {
 	return onShelf(ctx, s, guard, looking, func(sh *shelf) (page []backend.Entry) {
 		for _, row := range sh.scan(sh.key+historyRow, digits(nanosOf(after)+1), limit) {
 			var e entry

@@ -9,17 +9,17 @@ import (
 	"github.com/millguard/millguard/internal/backend"
 )
 
-func (s *Store) PutLetter(ctx context.Context, put backend.Letter, retention time.Duration, quota *backend.Quota) (bool, error) {
+func (s *store) PutLetter(ctx context.Context, put backend.Letter, retention time.Duration, quota *backend.Quota) (bool, error) {
 	return onShelf(ctx, s, put.Guard, creating, func(sh *shelf) bool {
 		return sh.letter(put.ID) != nil || sh.add(put, retention, quota, "", "") != nil
 	})
 }
 
-func (s *Store) CountDropped(ctx context.Context, guard string) error {
+func (s *store) CountDropped(ctx context.Context, guard string) error {
 	return s.change(ctx, guard, creating, (*shelf).countDropped)
 }
 
-func (s *Store) ListLetters(ctx context.Context, r backend.Range) ([]backend.Letter, error) {
+func (s *store) ListLetters(ctx context.Context, r backend.Range) ([]backend.Letter, error) {
 	return onShelf(ctx, s, r.Guard, looking, func(sh *shelf) (page []backend.Letter) {
 		index := sh.key + byStored
 		if r.Group != "" {
@@ -40,7 +40,7 @@ func (s *Store) ListLetters(ctx context.Context, r backend.Range) ([]backend.Let
 	})
 }
 
-func (s *Store) GetLetter(ctx context.Context, guard, id string) (backend.Letter, bool, error) {
+func (s *store) GetLetter(ctx context.Context, guard, id string) (backend.Letter, bool, error) {
 	found, err := onShelf(ctx, s, guard, looking, func(sh *shelf) backend.Letter {
 		if l := sh.letter(id); l != nil {
 			return sh.whole(l)
@@ -50,7 +50,7 @@ func (s *Store) GetLetter(ctx context.Context, guard, id string) (backend.Letter
 	return found, found.Guard != "", err
 }
 
-func (s *Store) RewriteLetter(ctx context.Context, rewritten backend.Letter) (bool, error) {
+func (s *store) RewriteLetter(ctx context.Context, rewritten backend.Letter) (bool, error) {
 	return onShelf(ctx, s, rewritten.Guard, changing, func(sh *shelf) bool {
 		l := sh.letter(rewritten.ID)
 		if l == nil || l.replays != rewritten.Replays {
@@ -61,7 +61,7 @@ func (s *Store) RewriteLetter(ctx context.Context, rewritten backend.Letter) (bo
 	})
 }
 
-func (s *Store) RemoveLetters(ctx context.Context, guard string, ids []string, force bool, note []byte) ([]string, error) {
+func (s *store) RemoveLetters(ctx context.Context, guard string, ids []string, force bool, note []byte) ([]string, error) {
 	return onShelf(ctx, s, guard, changing, func(sh *shelf) (left []string) {
 		var removed []string
 		for _, id := range ids { // Each is read anew, since the one before it may have moved its lane on.
@@ -81,7 +81,7 @@ func (s *Store) RemoveLetters(ctx context.Context, guard string, ids []string, f
 	})
 }
 
-func (s *Store) Tally(ctx context.Context, guard string) (backend.Tally, error) {
+func (s *store) Tally(ctx context.Context, guard string) (backend.Tally, error) {
 	return onShelf(ctx, s, guard, looking, func(sh *shelf) backend.Tally {
 		tally := backend.Tally{
 			Letters: sh.letters, Released: sh.released, Unparsed: sh.unparsed,

@@ -11,6 +11,8 @@ import (
 	"errors"
 	"math"
 	"time"
+
+	"github.com/millguard/millguard/internal/backend"
 )
 
 // Version is that of the rows' format.
@@ -57,12 +59,13 @@ var ErrNoSpace = errors.New("memstore: the store is full; raise WithMaxBytes or 
 // overhead is what a record other than a letter is charged beside its variable parts.
 const overhead = 512
 
-// Store is a backend.Backend.
-type Store struct {
+type store struct {
 	Rows
-	// Renewals is set for rows that one handler can keep everyone from writing.
 	Renewals Renewals
 }
+
+// New returns the store on rows. renewals is nil unless one handler can keep everyone from writing them.
+func New(rows Rows, renewals Renewals) backend.Backend { return &store{rows, renewals} }
 
 // Whether a call starts as a step that writes. One that reads, and finds that it must write, is run again.
 const (

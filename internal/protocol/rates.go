@@ -16,7 +16,7 @@ type bucket struct {
 
 func (b *bucket) fields(r *record) { number(r, &b.spent, &b.queued) }
 
-func (s *Store) Spend(ctx context.Context, sp backend.Spending) (time.Duration, error) {
+func (s *store) Spend(ctx context.Context, sp backend.Spending) (time.Duration, error) {
 	return run(ctx, s, digestKey("r ", sp.Bucket[:]), writing, func(st *step) (wait time.Duration) {
 		var b bucket
 		var leaves count

@@ -55,7 +55,7 @@ func (sh *shelf) results(release string, ids ...string) []string {
 	return results
 }
 
-func (s *Store) Release(ctx context.Context, r backend.Release) ([]string, error) {
+func (s *store) Release(ctx context.Context, r backend.Release) ([]string, error) {
 	ids := slices.Sorted(maps.Keys(r.Replays))
 	return onShelf(ctx, s, r.Guard, changing, func(sh *shelf) []string {
 		var before, released []string
@@ -101,11 +101,11 @@ func (sh *shelf) take(due []*letter, hide time.Duration) (parcels []backend.Parc
 }
 
 // Take starts by looking, since most often nothing is due.
-func (s *Store) Take(ctx context.Context, guard string, limit int, hide time.Duration) ([]backend.Parcel, error) {
+func (s *store) Take(ctx context.Context, guard string, limit int, hide time.Duration) ([]backend.Parcel, error) {
 	return onShelf(ctx, s, guard, looking, func(sh *shelf) []backend.Parcel { return sh.take(sh.listed(sh.due(limit)), hide) })
 }
 
-func (s *Store) Postpone(ctx context.Context, guard, id, release string, take int, delay time.Duration) error {
+func (s *store) Postpone(ctx context.Context, guard, id, release string, take int, delay time.Duration) error {
 	return s.change(ctx, guard, changing, func(sh *shelf) {
 		if l := sh.letter(id); l.in(release) && (take == backend.AnyTake || (take == l.takes && l.due > sh.now)) {
 			sh.update(l, func() { l.due = sh.in(delay) })
@@ -113,7 +113,7 @@ func (s *Store) Postpone(ctx context.Context, guard, id, release string, take in
 	})
 }
 
-func (s *Store) Finish(ctx context.Context, f backend.Finish) error {
+func (s *store) Finish(ctx context.Context, f backend.Finish) error {
 	return s.change(ctx, f.Guard, changing, func(sh *shelf) {
 		if old := sh.results(f.Release, f.ID)[0]; old != "" && old != backend.Abandoned {
 			return
@@ -133,7 +133,7 @@ func (s *Store) Finish(ctx context.Context, f backend.Finish) error {
 	})
 }
 
-func (s *Store) Progress(ctx context.Context, guard, release string, ids []string, withdraw bool) ([]string, error) {
+func (s *store) Progress(ctx context.Context, guard, release string, ids []string, withdraw bool) ([]string, error) {
 	progress, err := onShelf(ctx, s, guard, looking, func(sh *shelf) []string {
 		progress := sh.results(release, ids...)
 		for i, l := range sh.load(ids...) {

@@ -25,7 +25,7 @@ type Renewals interface {
 func (st *step) leaseName(c *claim) string { return st.key + digits(c.until) }
 
 // renewedClaim is the step's claim, with what is really left of its lease.
-func (s *Store) renewedClaim(ctx context.Context, st *step) *claim {
+func (s *store) renewedClaim(ctx context.Context, st *step) *claim {
 	c := st.claim()
 	if s.Renewals != nil && c.State.Leased() {
 		c.Wait = max(c.Wait, time.Duration(must(s.Renewals.Renewed(ctx, st.leaseName(c)))-st.now))
@@ -34,7 +34,7 @@ func (s *Store) renewedClaim(ctx context.Context, st *step) *claim {
 }
 
 // renew reports whether it has lengthened the live lease of w's owner. With exactly it does that only if it is all that w does.
-func (s *Store) renew(ctx context.Context, w backend.Write, exactly bool) bool {
+func (s *store) renew(ctx context.Context, w backend.Write, exactly bool) bool {
 	var ends, until int64
 	name, _ := run(ctx, s, claimKey(w.Key), reading, func(st *step) string { // Failing that, the row is written.
 		c := s.renewedClaim(ctx, st)
@@ -58,7 +58,7 @@ func (s *Store) renew(ctx context.Context, w backend.Write, exactly bool) bool {
 }
 
 // keepAlive renews a lease while its last write waits, since its owner has stopped doing so.
-func (s *Store) keepAlive(ctx context.Context, w backend.Write) (stop func()) {
+func (s *store) keepAlive(ctx context.Context, w backend.Write) (stop func()) {
 	const every = 200 * time.Millisecond
 	ctx, cancel := context.WithCancel(ctx)
 	timer := time.AfterFunc(every/4, func() {

@@ -113,7 +113,7 @@ func (sh *shelf) room() backend.Room {
 	return room
 }
 
-func (s *Store) Room(ctx context.Context, name string) (backend.Room, error) {
+func (s *store) Room(ctx context.Context, name string) (backend.Room, error) {
 	room, err := onShelf(ctx, s, name, looking, func(sh *shelf) *backend.Room { return new(sh.room()) })
 	if room != nil || err != nil {
 		return *cmp.Or(room, &backend.Room{}), err
@@ -121,4 +121,4 @@ func (s *Store) Room(ctx context.Context, name string) (backend.Room, error) {
 	return run(ctx, s, known, reading, func(st *step) backend.Room { return (&shelf{step: st}).room() })
 }
 
-func (*Store) CheckBudget() error { return nil }
+func (*store) CheckBudget() error { return nil }

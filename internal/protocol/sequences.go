@@ -52,11 +52,11 @@ func (s *sequence) advance(turn backend.Turn, now int64) {
 
 func (s *sequence) wakes() bool { return s.Lowest > 0 && s.Lowest <= s.Done+1 }
 
-func (s *Store) Sequence(ctx context.Context, key backend.Key) (backend.Sequence, error) {
+func (s *store) Sequence(ctx context.Context, key backend.Key) (backend.Sequence, error) {
 	return run(ctx, s, sequenceKey(key), reading, func(st *step) backend.Sequence { return st.sequence().Sequence })
 }
 
-func (s *Store) Enter(ctx context.Context, turn backend.Turn, latest bool, evict string) (backend.Sequence, error) {
+func (s *store) Enter(ctx context.Context, turn backend.Turn, latest bool, evict string) (backend.Sequence, error) {
 	return run(ctx, s, sequenceKey(turn.Key), writing, func(st *step) backend.Sequence {
 		seq := st.sequence()
 		if turn.Seq <= seq.Done || (latest && turn.Seq < seq.Started) || (!latest && turn.Seq > seq.Done+1) ||
@@ -69,7 +69,7 @@ func (s *Store) Enter(ctx context.Context, turn backend.Turn, latest bool, evict
 	})
 }
 
-func (s *Store) Advance(ctx context.Context, turn backend.Turn) ([]backend.Waiter, error) {
+func (s *store) Advance(ctx context.Context, turn backend.Turn) ([]backend.Waiter, error) {
 	return run(ctx, s, sequenceKey(turn.Key), writing, func(st *step) (next []backend.Waiter) {
 		seq := st.sequence()
 		if seq.advance(turn, st.now); seq.wakes() {
@@ -96,7 +96,7 @@ func (s *Store) Advance(ctx context.Context, turn backend.Turn) ([]backend.Waite
 }
 
 // AddWaiter keeps the waiter for the retention, which is longer than a message waits for its turn.
-func (s *Store) AddWaiter(ctx context.Context, key backend.Key, w backend.Waiter, retention time.Duration) (backend.Sequence, error) {
+func (s *store) AddWaiter(ctx context.Context, key backend.Key, w backend.Waiter, retention time.Duration) (backend.Sequence, error) {
 	return run(ctx, s, sequenceKey(key), writing, func(st *step) backend.Sequence {
 		seq := st.sequence()
 		if seq.Lowest == 0 || w.Seq < seq.Lowest {

@@ -67,7 +67,7 @@ const (
 )
 
 // onShelf calls do once all that is overdue on the shelf has lapsed or expired, which may take steps of their own.
-func onShelf[T any](ctx context.Context, s *Store, name string, needs access, do func(*shelf) T) (result T, err error) {
+func onShelf[T any](ctx context.Context, s *store, name string, needs access, do func(*shelf) T) (result T, err error) {
 	for overdue := true; overdue && err == nil; {
 		result, err = run(ctx, s, "l "+word(name), needs != looking, func(st *step) (result T) {
 			sh := &shelf{step: st, name: name, next: Never}
@@ -91,7 +91,7 @@ func onShelf[T any](ctx context.Context, s *Store, name string, needs access, do
 }
 
 // change is onShelf for a call with no result.
-func (s *Store) change(ctx context.Context, name string, needs access, do func(*shelf)) error {
+func (s *store) change(ctx context.Context, name string, needs access, do func(*shelf)) error {
 	_, err := onShelf(ctx, s, name, needs, func(sh *shelf) bool {
 		do(sh)
 		return true

@@ -45,5 +45,5 @@ func New(opts ...Option) (*Store, error) {
 			return nil, fmt.Errorf("memstore: %w", err)
 		}
 	}
-	return &Store{backend.NewHandle(&protocol.Store{Rows: newRows(s.limit)})}, nil
+	return &Store{backend.NewHandle(protocol.New(newRows(s.limit), nil))}, nil
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/millguard/millguard/internal/backend"
 	"github.com/millguard/millguard/internal/backoff"
 	"github.com/millguard/millguard/internal/ctxkey"
+	"github.com/millguard/millguard/internal/protocol"
 	"github.com/millguard/millguard/internal/sqltx"
 )
 
@@ -34,7 +35,7 @@ func (l *sqlite) open(ctx context.Context, s *store) error {
 	if most := s.db.Stats().MaxOpenConnections; most > 0 && most < 5 {
 		return fmt.Errorf("SetMaxOpenConns(%d) is too few: the store keeps 4 for itself, and lets only one of them write", most)
 	}
-	l.s, s.quoted, s.line, s.Renewals = s, `main."`+s.table+`"`, make(sqltx.Line, 1), l
+	l.s, s.quoted, s.line = s, `main."`+s.table+`"`, make(sqltx.Line, 1)
 	s.readers, l.writer = s.newPool(2, 0, noWaiting), s.newPool(1, 0, noWaiting)
 	var file string
 	if err := s.query(ctx, "SELECT file FROM pragma_database_list WHERE name = 'main'", nil, []any{&file}, nil); err != nil {
@@ -219,3 +220,5 @@ func (l *sqlite) Renewed(ctx context.Context, lease string) (int64, error) {
 	})
 	return until.Int64, err
 }
+
+var _ protocol.Renewals = (*sqlite)(nil)

@@ -74,7 +74,7 @@ type database interface {
 
 type store struct {
 	settings
-	*protocol.Store
+	backend.Backend
 	database
 	db *sql.DB
 	// quoted is the table as statements name it.
@@ -89,7 +89,8 @@ func open(ctx context.Context, db *sql.DB, opts []Option, kind database) (*Store
 	s := &store{db: db, database: kind, settings: settings{
 		table: "millguard", timeout: 10 * time.Second, cleanupEvery: time.Minute, migrates: true, logger: slog.Default(),
 	}}
-	s.Store = &protocol.Store{Rows: &table{s: s}}
+	renewals, _ := kind.(protocol.Renewals)
+	s.Backend = protocol.New(&table{s: s}, renewals)
 	closePools := func() {
 		for _, pool := range s.pools {
 			pool.Close()
@@ -168,7 +169,7 @@ func (s *store) migrate(ctx context.Context) error {
 	current := []byte(strconv.Itoa(protocol.Version))
 	for _, writes := range []bool{false, true} {
 		if err == nil && version == nil && (!writes || s.migrates) {
-			err = s.Step(ctx, versionKey, writes, func(tx protocol.Tx) error {
+			err = (&table{s: s}).Step(ctx, versionKey, writes, func(tx protocol.Tx) error {
 				if version, _ = tx.Head(); version == nil && writes {
 					version = current
 					tx.Put(protocol.Row{Key: versionKey, Value: version, Expires: protocol.Never})

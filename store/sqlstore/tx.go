@@ -81,7 +81,10 @@ func (s *store) Begin(ctx context.Context) (context.Context, backend.Tx) {
 	return context.WithValue(ctx, ctxkey.Tx, t), t
 }
 
-func (s *store) OneWriter() bool { return s.Renewals != nil }
+func (s *store) OneWriter() bool {
+	_, renewsApart := s.database.(protocol.Renewals)
+	return renewsApart
+}
 
 func (t *transaction) DB(ctx context.Context) (*sql.DB, error) {
 	t.mu.Lock()
@@ -214,7 +217,7 @@ func (t *transaction) Commit(ctx context.Context, w backend.Write, turn *backend
 	var waiters []backend.Waiter
 	held, wakes, err := protocol.Complete(ctx, t, w, turn)
 	if wakes && t.s.OneWriter() { // Afterwards it might wait for another's transaction, with nobody renewing the lease.
-		waiters, err = (&protocol.Store{Rows: t}).Advance(ctx, *turn)
+		waiters, err = protocol.New(t, nil).Advance(ctx, *turn)
 		wakes = false
 	}
 	if ended := t.end(ctx, held && err == nil); held && err == nil {

@@ -16,10 +16,10 @@ import (
 // kafkaLauncher runs a class of Apache Kafka. .ci/install writes it.
 const kafkaLauncher = "kafka-run-class"
 
-// Kafka is RealKafka, or on a machine without it FakeKafka, unless [RequireVar] is set.
+// Kafka is RealKafka, or FakeKafka among the quick tests and on a machine without it.
 func Kafka(tb testing.TB) string {
 	tb.Helper()
-	if _, err := exec.LookPath(kafkaLauncher); err == nil || os.Getenv(RequireVar) != "" {
+	if useReal(kafkaLauncher) {
 		return RealKafka(tb)
 	}
 	tb.Log("Kafka is not installed; using kfake")

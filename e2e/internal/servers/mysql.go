@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"syscall"
@@ -56,7 +57,7 @@ func RealMySQL(tb testing.TB, kind string, settings ...string) *MySQL {
 	}
 	for range 5 { // Another test can take the port between its being found free and the server's start.
 		port := strconv.Itoa(FreePort(tb))
-		args := append(common[:len(common):len(common)], "--bind-address=127.0.0.1", "--port="+port, "--socket="+filepath.Join(dir, "socket"), "--max-connections=1000")
+		args := slices.Concat(common, []string{"--bind-address=127.0.0.1", "--port=" + port, "--socket=" + filepath.Join(dir, "socket"), "--max-connections=1000"})
 		for _, setting := range settings {
 			args = append(args, "--"+setting)
 		}

@@ -28,13 +28,13 @@ type Redis struct {
 	mini    *miniredis.Miniredis
 }
 
-// AnyRedis starts redis-server, or miniredis where that is not installed.
+// AnyRedis starts redis-server, or miniredis among the quick tests and on a machine without it.
 func AnyRedis(tb testing.TB) *Redis {
 	tb.Helper()
-	if _, err := exec.LookPath("redis-server"); err == nil || os.Getenv(RequireVar) != "" {
+	if useReal("redis-server") {
 		return RealRedis(tb)
 	}
-	tb.Log("redis-server is not installed; using miniredis")
+	tb.Log("using miniredis")
 	mini := miniredis.RunT(tb)
 	return &Redis{Addr: mini.Addr(), tb: tb, mini: mini}
 }

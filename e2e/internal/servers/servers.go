@@ -4,20 +4,20 @@ package servers
 import (
 	"bytes"
 	"net"
-	"os"
 	"os/exec"
 	"sync"
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/millguard/millguard/internal/rig"
 )
 
-// RequireVar names the variable that turns the skip for a missing program into a failure.
-const RequireVar = "MILLGUARD_REQUIRE_PROGRAMS"
-
-// Program returns the path of the first of names that exists. If none does, it calls [Missing].
+// Program returns the path of the first of names that exists. If none does, it calls [Missing]. A test that needs one is
+// [rig.Slow].
 func Program(tb testing.TB, names ...string) string {
 	tb.Helper()
+	rig.Slow(tb)
 	for _, name := range names {
 		if path, err := exec.LookPath(name); err == nil {
 			return path
@@ -27,13 +27,19 @@ func Program(tb testing.TB, names ...string) string {
 	return ""
 }
 
-// Missing skips the test for want of a program, or fails it if [RequireVar] is set.
+// Missing skips the test for want of a program, or fails it if all tests are to run.
 func Missing(tb testing.TB, program string) {
 	tb.Helper()
-	if os.Getenv(RequireVar) != "" {
-		tb.Fatalf("%s is not installed, and %s is set", program, RequireVar)
+	if rig.AllTests() {
+		tb.Fatalf("%s is not installed, and %s is set", program, rig.AllTestsVar)
 	}
 	tb.Skipf("%s is not installed", program)
+}
+
+// useReal reports whether a test that has a stand-in for a program is to use the program.
+func useReal(program string) bool {
+	_, err := exec.LookPath(program)
+	return err == nil && rig.SlowTests() || rig.AllTests()
 }
 
 // FreePort returns a loopback port that nothing listens on.

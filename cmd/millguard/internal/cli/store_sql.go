@@ -24,11 +24,12 @@ func openSQLStore(cmd *cobra.Command, scheme, rest string) (deadletter.Store, fu
 	opts := []sqlstore.Option{sqlstore.WithoutMigrations(), sqlstore.WithCleanupInterval(0), sqlstore.WithLogger(slog.New(slog.DiscardHandler))}
 	place, parameters, _ := strings.Cut(rest, "?")
 	query, err := url.ParseQuery(parameters)
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, nil, errNotAURL
-	} else if query.Has("prefix") || query.Has("schema") {
+	case query.Has("prefix") || query.Has("schema"):
 		return nil, nil, fmt.Errorf("--store: a %s URL takes ?table=, not ?prefix= or ?schema=", scheme)
-	} else if query.Has("table") {
+	case query.Has("table"):
 		opts, parameters = append(opts, sqlstore.WithTable(query.Get("table"))), withoutParameter(parameters, "table")
 	}
 	var db *sql.DB
