@@ -5,10 +5,15 @@ import (
 	"archive/zip"
 	"bytes"
 	"debug/buildinfo"
+	"io"
+	"net/http"
+	"net/http/cookiejar"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
+	"syscall"
 	"testing"
 
 	"golang.org/x/mod/module"
@@ -86,24 +91,45 @@ func (u user) newModule(name string) string {
 	return u.path(name)
 }
 
-// mainJob checks payloads with the command, and runs a guarded handler with the library.
+// mainJob checks payloads with the command, runs a guarded handler with the library, and finds its letter in the console.
 func (u user) mainJob(cli, shop string) {
 	rig.Equal(u, "check", u.exits(1, shop, cli, "check", "--schema", "order.schema.json", "good.json", "high.json"),
 		"good.json: ok\nhigh.json: schema: at /amount: maximum: must be at most 100")
 	u.run(shop, cli, "keys", "generate", "checkout")
 	u.run(shop, "go", "build", "-buildvcs=false", "-o", "shop", ".")
-	program := filepath.Join(shop, "shop")
-	rig.Equal(u, "the program", u.run(shop, program, servers.AnyRedis(u.T).Addr), "charged user:7\ndone\nduplicate\nrejected")
+	program, redis := filepath.Join(shop, "shop"), servers.AnyRedis(u.T).Addr
+	rig.Equal(u, "the program", u.run(shop, program, redis), "charged user:7\ndone\nduplicate\nrejected")
+	u.visitConsole(cli, redis)
 
 	var linked []string
 	for _, dependency := range rig.Must(buildinfo.ReadFile(program)).Deps {
 		linked = append(linked, dependency.Path)
 	}
 	u.shows(strings.Join(linked, " "), "github.com/redis/go-redis/v9")
-	unwanted := regexp.MustCompile(`\S*(aws|smithy|kafka|sarama|franz-go|jackc|lib/pq|opentelemetry|cobra|x/tools)\S*`)
+	unwanted := regexp.MustCompile(`\S*(aws|smithy|kafka|sarama|franz-go|jackc|lib/pq|mysql|sqlite|opentelemetry|cobra|x/tools)\S*`)
 	if found := unwanted.FindAllString(strings.Join(linked, " "), -1); found != nil {
 		u.Errorf("a program with only the guard and Redis links %v", found)
 	}
+}
+
+func (u user) visitConsole(cli, redis string) {
+	cmd := exec.Command(cli, "console", "--store", "redis://"+redis, "--listen", "127.0.0.1:0")
+	cmd.Dir, cmd.Env = u.home, u.env
+	console, link := servers.Start(u.T, cmd, syscall.SIGINT), []string(nil)
+	servers.Eventually(u.T, "the console prints its link", func() bool {
+		link = regexp.MustCompile(`(http://127\.0\.0\.1:\d+/)\?signin=\S+\s`).FindStringSubmatch(console.Output())
+		return link != nil
+	})
+	browser := &http.Client{Jar: rig.Must(cookiejar.New(nil))}
+	get := func(url string) string {
+		answer, err := browser.Get(url)
+		u.check(err)
+		defer answer.Body.Close()
+		return string(rig.Must(io.ReadAll(answer.Body)))
+	}
+	get(strings.TrimSpace(link[0]))
+	u.shows(get(link[1]+"letters"), "unsigned")
+	u.shows(get(link[1]+"console.css"), "prefers-color-scheme")
 }
 
 func (u user) checkContents(repository string, archive []byte) {
