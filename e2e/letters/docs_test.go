@@ -44,6 +44,9 @@ func TestTheRunbook(t *testing.T) {
 				if output := d.shell(fmt.Sprintf("cd %q && echo y | %s", dir, line), env).expect(status, ""); strings.Contains(output, fmt.Sprintf("Released %d letters: %[1]d done.", backlog-10)) {
 					took = time.Since(start)
 				}
+				if strings.Contains(line, "dlq skip") { // The next line blocks its key.
+					servers.Eventually(t, "the held message has run", func() bool { return behindTheGap.Runs() == 1 })
+				}
 				if strings.Contains(line, "a public image") {
 					time.Sleep(obeyedWithin)
 					d.reject(guard, d.aged(10*time.Minute, "ours", rig.Subject, rig.Order), d.Order("the thief's"))
@@ -53,7 +56,7 @@ func TestTheRunbook(t *testing.T) {
 		d.expect(took.Seconds() >= float64(backlog-11)/float64(rate), "one command that drains the backlog no faster than its rate", took)
 		d.ranOnceEach(backlog + 2)
 		rig.Equal(t, "letters", d.status().Letters, 0)
-		servers.Eventually(t, "the held message has run", func() bool { return behindTheGap.Runs() == 1 })
+		rig.Equal(t, "runs of the held message", behindTheGap.Runs(), 1)
 	})
 }
 

@@ -58,12 +58,12 @@ type databaseServer interface {
 // useDatabase makes the store and the handler's table. server is nil for SQLite.
 func (s *site) useDatabase(url string, server databaseServer) string {
 	s.database = sqlsite.URL(url)
-	// No constraint stands in the way of a second effect.
-	rig.Must(s.database.DB(s).ExecContext(s.Context(), "CREATE TABLE effects (run text NOT NULL)"))
 	s.store, s.killStore = s.database.Store(s.T), func() func() {
 		server.Crash()
 		return func() { server.Restart(s.T) }
 	}
+	// No constraint stands in the way of a second effect.
+	rig.Must(s.database.DB(s).ExecContext(s.Context(), "CREATE TABLE effects (run text NOT NULL)"))
 	return url
 }
 
