@@ -49,7 +49,7 @@ func main() {
 	broker := gochannel.NewGoChannel(gochannel.Config{}, nil)
 	router := must(message.NewRouter(message.RouterConfig{}, nil))
 
-	// With a durable store, such as Redis, add millguard.Irreversible().
+	// With a durable store, such as Redis, add Irreversible, WithReplayCheck, WithInbox and WithCircuitBreaker.
 	guard := must(millguard.New("book-room",
 		millguard.WithCodec(protocodec.Binary()),
 		millguard.WithVerifier(must(authz.NewVerifier(topic, authz.Trust("web", key.Public(), "rooms:book", "rooms:penthouse")))),

@@ -66,7 +66,7 @@ func main() {
 	broker := gochannel.NewGoChannel(gochannel.Config{}, nil)
 	router := must(message.NewRouter(message.RouterConfig{}, nil))
 
-	// With a durable store, such as Redis, add millguard.Irreversible().
+	// With a durable store, such as Redis, add Irreversible, WithReplayCheck, WithInbox and WithCircuitBreaker.
 	guard := must(millguard.New("charge-card",
 		millguard.WithCodec(cecodec.New(codec.JSON())),
 		millguard.WithVerifier(must(authz.NewVerifier("orders", authz.Trust("checkout", key.Public(), "orders:charge")))),

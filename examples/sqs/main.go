@@ -1,13 +1,13 @@
 // Command sqs runs a guarded consumer on the SQS queue millguard-example, which it creates. It sends an order, a copy of
 // it, a forgery and an order whose first attempt fails, prints what becomes of each, and exits.
 //
-// It takes the region, the credentials and the endpoint from the usual AWS variables and files. docs/sqs.md shows how
-// to run it against a local server.
+// It takes the region, the credentials and the endpoint from the usual AWS variables and files.
 package main
 
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"log"
 	"os"
@@ -16,142 +16,107 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/aws/aws-sdk-go-v2/config"
 	awssqs "github.com/aws/aws-sdk-go-v2/service/sqs"
+	"github.com/redis/go-redis/v9"
 
 	"github.com/millguard/millguard"
 	"github.com/millguard/millguard/authz"
 	"github.com/millguard/millguard/schema"
 	"github.com/millguard/millguard/sqs"
 	"github.com/millguard/millguard/store/memstore"
+	"github.com/millguard/millguard/store/redisstore"
 	"github.com/millguard/millguard/verdict"
 )
 
-const (
-	queue = "millguard-example"
-	scope = "orders:charge"
+const queue, scope = "millguard-example", "orders:charge"
 
-	orderSchema = `{
-		"type": "object",
-		"required": ["card", "amount"],
-		"additionalProperties": false,
-		"properties": {
-			"card": {"enum": ["good", "flaky"]},
-			"amount": {"type": "integer", "minimum": 1, "maximum": 10000}
-		}
-	}`
-)
+const orderSchema = `{"type": "object", "required": ["card", "amount"], "additionalProperties": false, "properties": {
+	"card": {"enum": ["good", "flaky"]}, "amount": {"type": "integer", "minimum": 1, "maximum": 10000}}}`
 
 type order struct {
 	Card   string `json:"card"`
 	Amount int    `json:"amount"`
 }
 
-func main() {
-	if err := run(); err != nil {
-		log.Fatal(err)
+func chargeCard(msg *message.Message) error {
+	o, err := millguard.PayloadFrom[order](msg.Context())
+	if err != nil {
+		return err
 	}
+	if o.Card == "flaky" && millguard.AttemptFrom(msg.Context()) == 1 {
+		return errors.New("the card network timed out")
+	}
+	fmt.Printf("charged %d for %q\n", o.Amount, msg.UUID)
+	return nil
 }
 
-func run() error {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	awsConfig, err := config.LoadDefaultConfig(ctx)
-	if err != nil {
-		return err
-	}
-	client := awssqs.NewFromConfig(awsConfig)
-	// In production the producer loads its key from a secret, and the consumer has only the public part.
-	key, err := authz.GenerateKey(authz.EdDSA)
-	if err != nil {
-		return err
-	}
-	sent, err := produce(ctx, client, key)
-	if err != nil {
-		return err
-	}
-
-	var settled atomic.Int64
-	guard, err := newGuard(key.Public(), func(_ context.Context, event verdict.Event) {
-		fmt.Printf("%q: %s %s\n", event.ID, event.Outcome, event.Reason)
-		if event.Outcome != verdict.Retry && settled.Add(1) == int64(sent) {
-			stop()
-		}
-	})
-	if err != nil {
-		return err
-	}
-	return consume(ctx, client, guard)
+// stillWanted is asked before an operator's replay of a rejected order.
+func stillWanted(_ context.Context, _ order, age time.Duration) (bool, error) {
+	return age < 72*time.Hour, nil
 }
 
-func produce(ctx context.Context, client *awssqs.Client, key *authz.SigningKey) (sent int, err error) {
-	pub, err := sqs.NewPublisher(sqs.PublisherConfig{Client: client, CreateQueue: true})
-	if err != nil {
-		return 0, err
+func work(ctx context.Context, client *awssqs.Client, keys *authz.KeySet, redisURL string, observer verdict.Observer) {
+	options := []millguard.Option{
+		millguard.WithSchema(must(schema.Compile([]byte(orderSchema)))),
+		millguard.WithVerifier(must(authz.NewVerifier(queue, authz.Trust("checkout", keys, scope)))),
+		millguard.WithPolicy(authz.RequireScope(scope)),
+		millguard.WithReplayCheck(stillWanted),
+		millguard.WithEnqueueTime(), // Time in the queue does not make a message too old.
+		millguard.WithObserver(observer),
 	}
-	signer, err := authz.NewSigner("checkout", key)
-	if err != nil {
-		return 0, err
+	if redisURL == "" {
+		options = append(options, millguard.WithStore(must(memstore.New()))) // It forgets at exit.
+	} else {
+		store := must(redisstore.New(ctx, redis.NewClient(must(redis.ParseURL(redisURL)))))
+		options = append(options, millguard.WithStore(store), millguard.WithCircuitBreaker(), millguard.Irreversible())
 	}
+	guard := must(millguard.New("charge-card", options...))
+
+	// A short poll only lets the example exit sooner.
+	sub := must(sqs.NewSubscriber(sqs.SubscriberConfig{Client: client, WaitTime: time.Second}))
+	router := must(message.NewRouter(message.RouterConfig{CloseTimeout: time.Minute}, nil))
+	guard.AddConsumerHandler(router, queue, sub, chargeCard)
+	check(errors.Join(router.Run(ctx), sub.Close())) // Close returns once the last acks have reached SQS.
+}
+
+func send(ctx context.Context, client *awssqs.Client, key *authz.SigningKey) (sent int64) {
+	pub := must(sqs.NewPublisher(sqs.PublisherConfig{Client: client, CreateQueue: true}))
 	ctx = authz.OnBehalfOf(ctx, "customer-42", scope)
 	good := message.NewMessageWithContext(ctx, "order-1", []byte(`{"card":"good","amount":25}`))
 	flaky := message.NewMessageWithContext(ctx, "order-2", []byte(`{"card":"flaky","amount":40}`))
-	signed := []*message.Message{good, good, flaky}
-	if err := signer.Publisher(pub).Publish(queue, signed...); err != nil {
-		return 0, err
-	}
-	forged := message.NewMessage("order-3", []byte(`{"card":"good","amount":9999}`))
-	return len(signed) + 1, pub.Publish(queue, forged)
+	check(must(authz.NewSigner("checkout", key)).Publisher(pub).Publish(queue, good, good, flaky))
+	check(pub.Publish(queue, message.NewMessage("order-3", []byte(`{"card":"good","amount":9999}`))))
+	return 4
 }
 
-func newGuard(keys *authz.KeySet, observer verdict.Observer) (*millguard.Guard, error) {
-	orders, err := schema.Compile([]byte(orderSchema))
-	if err != nil {
-		return nil, err
-	}
-	verifier, err := authz.NewVerifier(queue, authz.Trust("checkout", keys, scope))
-	if err != nil {
-		return nil, err
-	}
-	store, err := memstore.New() // It forgets at exit: a real consumer uses redisstore.
-	if err != nil {
-		return nil, err
-	}
-	return millguard.New("charge-card",
-		millguard.WithSchema(orders),
-		millguard.WithVerifier(verifier),
-		millguard.WithPolicy(authz.RequireScope(scope)),
-		millguard.WithEnqueueTime(), // Time in the queue does not make a message stale.
-		millguard.WithStore(store),
-		millguard.WithObserver(observer),
-	)
+func main() {
+	redisURL := flag.String("redis", "", "the `URL` of a Redis to use as the store, as a real consumer would")
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	client := awssqs.NewFromConfig(must(config.LoadDefaultConfig(ctx)))
+	// In production the producer loads its key from a secret, and the consumer has only the public part.
+	key := must(authz.GenerateKey(authz.EdDSA))
+
+	var left atomic.Int64
+	left.Store(send(ctx, client, key))
+	work(ctx, client, key.Public(), *redisURL, func(_ context.Context, event verdict.Event) {
+		fmt.Printf("%q: %s %s\n", event.ID, event.Outcome, event.Reason)
+		if event.Outcome != verdict.Retry && event.Outcome != verdict.Held && left.Add(-1) == 0 {
+			stop()
+		}
+	})
 }
 
-func consume(ctx context.Context, client *awssqs.Client, guard *millguard.Guard) error {
-	// A short poll only lets the example exit sooner.
-	sub, err := sqs.NewSubscriber(sqs.SubscriberConfig{Client: client, WaitTime: time.Second})
-	if err != nil {
-		return err
-	}
-	router, err := message.NewRouter(message.RouterConfig{}, watermill.NopLogger{})
-	if err != nil {
-		return err
-	}
-	guard.AddConsumerHandler(router, queue, sub, chargeCard)
-	// Close returns once the last acks have reached SQS.
-	return errors.Join(router.Run(ctx), sub.Close())
+func must[T any](value T, err error) T {
+	check(err)
+	return value
 }
 
-func chargeCard(msg *message.Message) error {
-	order, err := millguard.PayloadFrom[order](msg.Context())
+func check(err error) {
 	if err != nil {
-		return err
+		log.Fatal(err)
 	}
-	if order.Card == "flaky" && millguard.AttemptFrom(msg.Context()) == 1 {
-		return errors.New("the card network timed out")
-	}
-	fmt.Printf("charged %d for %q\n", order.Amount, msg.UUID)
-	return nil
 }
