@@ -27,14 +27,12 @@ import (
 	"github.com/ThreeDotsLabs/watermill/components/delay"
 	"github.com/ThreeDotsLabs/watermill/components/forwarder"
 	"github.com/ThreeDotsLabs/watermill/message"
-	"github.com/aws/aws-lambda-go/lambda"
 	"github.com/aws/aws-sdk-go-v2/config"
 	awssqs "github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/nats-io/nats.go"
 
 	"github.com/millguard/millguard"
 	"github.com/millguard/millguard/authz"
-	"github.com/millguard/millguard/lambdaguard"
 	"github.com/millguard/millguard/schema"
 	"github.com/millguard/millguard/sqs"
 	"github.com/millguard/millguard/transport"
@@ -88,7 +86,7 @@ func shownFrom(source []string, block string) bool {
 	return len(rest) == 0
 }
 
-// A block is either taken from one of the project's files, or compiled here.
+// A block is either taken from one of the project's files, or compiled here. The README's and the tutorial's are run by other tests.
 func TestTheManualsCodeCompiles(t *testing.T) {
 	t.Parallel()
 	var sources [][]string
@@ -97,6 +95,9 @@ func TestTheManualsCodeCompiles(t *testing.T) {
 	}
 	source := setting
 	for page, text := range files(t, ".md") {
+		if page == root+"/README.md" || page == root+"/docs/tutorial.md" {
+			continue
+		}
 		for _, at := range regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatchIndex(text, -1) {
 			code := text[at[2]:at[3]]
 			if slices.ContainsFunc(sources, func(source []string) bool { return shownFrom(source, code) }) {

@@ -48,7 +48,7 @@ func TestEveryLinkOfTheManualLeadsSomewhere(t *testing.T) {
 				t.Errorf("%s: the link %s#%s leads nowhere", page, link[1], link[2])
 			}
 		}
-		if name := filepath.Base(page); filepath.Base(filepath.Dir(page)) == "docs" && !strings.Contains(pages[root+"/README.md"], "(docs/"+name+")") {
+		if name := strings.TrimPrefix(page, root+"/"); strings.HasPrefix(name, "docs/") && !strings.Contains(pages[root+"/README.md"], "("+name+")") {
 			t.Errorf("the README does not list %s", name)
 		}
 	}
