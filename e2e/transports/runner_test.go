@@ -17,7 +17,8 @@ import (
 	"github.com/millguard/millguard/verdict"
 )
 
-// withRunner has consume read the topic as docs/runner.md does, and expects a retry, a letter and its replay to work.
+// withRunner has consume read the topic as docs/recipes/no-watermill.md does, and expects a retry, a letter and its
+// replay to work.
 func withRunner(s *stage, consume func(context.Context, *millguard.Runner)) {
 	var seen sync.Map
 	runner := s.guard(millguard.WithNonBlockingRetries(), millguard.WithReplayCheck(func(context.Context, map[string]int, time.Duration) (bool, error) {
