@@ -22,9 +22,9 @@ func WithRateLimit(limit ratelimit.Limit) Option {
 	}
 }
 
-// WithHeldQuota bounds the messages that wait in the store for their turn or their rate. Past it such a message
-// becomes a dead letter, as it does when its sender has three quarters of what the others leave. The default is 100,000
-// messages and 256 MiB, indexes included.
+// WithHeldQuota bounds the messages that wait in the store for their turn or their rate. There is no room for
+// one past it, or whose sender has three quarters of what the others leave. An early message then waits unacked while its key
+// moves, and any other becomes a dead letter. The default is 100,000 messages and 256 MiB, indexes included.
 func WithHeldQuota(messages int, bytes int64) Option {
 	return func(c *config) error {
 		return errors.Join(

@@ -48,7 +48,8 @@ func SetID(msg *message.Message, id string) error {
 }
 
 // SetNotBefore says when a delayed message is due. Its lifetime and the consumer's freshness window run from then.
-// It does not delay the message: one that arrives early is rejected as from_future. See [SetID] for when to call it.
+// It does not delay the message. One that arrives early is held by a guard with non-blocking retries, and by any other waits
+// if it is at most a minute early, and is otherwise rejected as from_future. See [SetID] for when to call it.
 func SetNotBefore(msg *message.Message, due time.Time) error {
 	if due.Unix() < 0 || due.Unix() > maxSeconds {
 		return errors.New("authz: SetNotBefore: the time must be from 1970 to 9999")

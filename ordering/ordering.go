@@ -148,7 +148,7 @@ func WithGapTimeout(timeout time.Duration) SequenceOption {
 }
 
 // WithMaxAhead bounds how far ahead of its key's next number a message may be held, up to a million. One that is
-// further is rejected at once as order_gap. The default is 10,000.
+// further waits unacked while its key moves, and is otherwise rejected as order_gap. The default is 10,000.
 func WithMaxAhead(distance int) SequenceOption {
 	return sequenceOption{func(s *settings) error {
 		if distance < 1 || distance > 1_000_000 {

@@ -133,3 +133,22 @@ func TestAProgramLinksOnlyTheDriversThatItImports(t *testing.T) {
 		assert.NotRegexp(t, "pgx|sqlite|mysql", string(out))
 	}
 }
+
+func TestAnIdleStoreClosesItsConnectionsBeforeMySQLDoes(t *testing.T) {
+	t.Parallel()
+	url := sqlsite.New(t, sqlsite.MariaDB)
+	url.Store(t).Close() // To make the table may take longer than this timeout.
+	db := url.DB(t)
+	var store sqlsite.Store
+	servers.Eventually(t, "the store opens", func() bool {
+		opened, err := url.Open(t.Context(), db, sqlstore.WithTimeout(time.Second), sqlstore.WithCleanupInterval(0))
+		store = opened
+		return err == nil
+	})
+	defer store.Close()
+	servers.Eventually(t, "it has no connection", func() bool { return db.Stats().InUse == 0 })
+	servers.Eventually(t, "it answers", func() bool {
+		_, err := rig.Must(backend.Of(store)).Guards(t.Context())
+		return err == nil
+	})
+}

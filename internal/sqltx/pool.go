@@ -16,20 +16,24 @@ import (
 // Pool keeps connections out of a user's pool, so that busy handlers cannot keep a lease from being renewed. None goes back,
 // since its settings may have been changed.
 type Pool struct {
-	db    *sql.DB
-	setup []string
-	// maxIdle, unless it is 0, is how long a connection is trusted to be still open, with no ping.
-	maxIdle time.Duration
+	db      *sql.DB
+	setup   []string
+	idleFor Idle
 	taken   chan struct{}
 
 	mu     sync.Mutex
 	idle   []*Conn
 	closed bool
+	// sweeping says that a call of sweep is to come.
+	sweeping bool
 }
 
+// Idle says after how long an idle connection is pinged before its next use, and after how long it is closed. 0 is never.
+type Idle struct{ Ping, Close time.Duration }
+
 // NewPool returns a pool that has no connection yet. Each runs the statements of setup first.
-func NewPool(db *sql.DB, size int, maxIdle time.Duration, setup ...string) *Pool {
-	return &Pool{db: db, setup: setup, maxIdle: maxIdle, taken: make(chan struct{}, size)}
+func NewPool(db *sql.DB, size int, idle Idle, setup ...string) *Pool {
+	return &Pool{db: db, setup: setup, idleFor: idle, taken: make(chan struct{}, size)}
 }
 
 // Conn is a connection for one caller, until it is released.
@@ -74,7 +78,7 @@ func (p *Pool) open(ctx context.Context) (*Conn, error) {
 			return nil, backend.ErrClosed
 		case c == nil:
 			return p.connect(ctx)
-		case p.maxIdle == 0 || time.Since(c.used) < p.maxIdle || c.PingContext(ctx) == nil:
+		case p.idleFor.Ping == 0 || time.Since(c.used) < p.idleFor.Ping || c.PingContext(ctx) == nil:
 			return c, nil
 		}
 		c.discard()
@@ -110,12 +114,35 @@ func (p *Pool) put(c *Conn, keep bool) {
 	p.mu.Lock()
 	if keep = keep && !p.closed; keep {
 		c.used, p.idle = time.Now(), append(p.idle, c)
+		p.sweepLater()
 	}
 	p.mu.Unlock()
 	if !keep {
 		c.discard()
 	}
 	<-p.taken
+}
+
+// sweepLater is called with the lock held. The first idle connection is the oldest.
+func (p *Pool) sweepLater() {
+	if p.idleFor.Close > 0 && len(p.idle) > 0 && !p.sweeping {
+		p.sweeping = true
+		time.AfterFunc(p.idleFor.Close-time.Since(p.idle[0].used), p.sweep)
+	}
+}
+
+func (p *Pool) sweep() {
+	var old []*Conn
+	p.mu.Lock()
+	for len(p.idle) > 0 && time.Since(p.idle[0].used) >= p.idleFor.Close {
+		old, p.idle = append(old, p.idle[0]), p.idle[1:]
+	}
+	p.sweeping = false
+	p.sweepLater()
+	p.mu.Unlock()
+	for _, c := range old {
+		c.discard()
+	}
 }
 
 // Reset closes the connections that are idle.

@@ -1,6 +1,6 @@
 // Package pgstore keeps claims, dead letters, held messages, sequences and rate limits in PostgreSQL.
 //
-// It can do what no other store can: a handler that writes through [TxFrom] has its writes, the record that the
+// A handler that writes through [TxFrom] has its writes, the record that the
 // message is done, its outputs and the advance of its sequence committed together or not at all.
 //
 // The store is trusted like a signing key, so give it a role that publishers do not have.

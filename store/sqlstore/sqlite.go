@@ -36,7 +36,7 @@ func (l *sqlite) open(ctx context.Context, s *store) error {
 		return fmt.Errorf("SetMaxOpenConns(%d) is too few: the store keeps 4 for itself, and lets only one of them write", most)
 	}
 	l.s, s.quoted, s.line = s, `main."`+s.table+`"`, make(sqltx.Line, 1)
-	s.readers, l.writer = s.newPool(2, 0, noWaiting), s.newPool(1, 0, noWaiting)
+	s.readers, l.writer = s.newPool(2, sqltx.Idle{}, noWaiting), s.newPool(1, sqltx.Idle{}, noWaiting)
 	var file string
 	if err := s.query(ctx, "SELECT file FROM pragma_database_list WHERE name = 'main'", nil, []any{&file}, nil); err != nil {
 		return fmt.Errorf("cannot query SQLite: %w", err)
@@ -46,7 +46,7 @@ func (l *sqlite) open(ctx context.Context, s *store) error {
 	if err := l.checkPragmas(ctx); err != nil {
 		return err
 	}
-	l.leases = s.newPool(1, 0, noWaiting, "ATTACH '"+strings.ReplaceAll(file, "'", "''")+"-leases' AS leases",
+	l.leases = s.newPool(1, sqltx.Idle{}, noWaiting, "ATTACH '"+strings.ReplaceAll(file, "'", "''")+"-leases' AS leases",
 		"PRAGMA leases.journal_mode = WAL", "PRAGMA leases.synchronous = NORMAL",
 		"CREATE TABLE IF NOT EXISTS leases.renewals_v1 (until INTEGER, lease TEXT, PRIMARY KEY (lease)) WITHOUT ROWID")
 	if !s.migrates { // Perhaps this is no store, and then it gets no second file.
