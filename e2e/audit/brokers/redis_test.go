@@ -93,6 +93,15 @@ func TestRedisSetUpWell(t *testing.T) {
 	assert.Contains(t, c.refused("redis", "--url", redisURL("nobody", server)), "WRONGPASS")
 }
 
+func TestAUserWhoCanWatchOrReplicateRedisReadsEveryStream(t *testing.T) {
+	t.Parallel()
+	server := servers.RealRedis(t, redisUser("watcher", "+monitor"), redisUser("replica", "~other +psync +replconf"), redisUser("idle", "~* +ping"))
+	server.Do("XADD", "orders", "*", "payload", secret)
+	r := newCommand(t).audit("redis", "--url", "redis://"+server.Addr)
+	assert.Equal(t, "default > default replica watcher", r.access("orders"))
+	assert.Subset(t, r.findings(), []string{"medium wildcard-queues:replica", "medium wildcard-queues:watcher"})
+}
+
 // Redis itself says, with ACL DRYRUN, what each random user may do.
 func TestRedisAgreesOnWhoMayPublishAndRead(t *testing.T) {
 	t.Parallel()
@@ -108,7 +117,7 @@ func TestRedisAgreesOnWhoMayPublishAndRead(t *testing.T) {
 	}
 	rules := func() []string {
 		return append(pick(`~ord* %R~* %W~*s ~order[^s] ~order[0-9] %R~re?unds ~a\*b %W~\[x\] ~[x]`)[:1], pick(
-			"+@all +@stream +@write +@read -@write -@read -@dangerous +xadd -xadd +xrange -xclaim +xinfo +xinfo|groups -@stream +@keyspace")...)
+			"+@all +@stream +@write +@read -@write -@read -@dangerous +xadd -xadd +xrange -xclaim +xinfo +xinfo|groups -@stream +@keyspace +monitor +psync")...)
 	}
 	var users []string
 	for i := range 60 {
@@ -139,7 +148,8 @@ func TestRedisAgreesOnWhoMayPublishAndRead(t *testing.T) {
 	r := newCommand(t).audit("redis", "--url", "redis://"+server.Addr)
 	for _, stream := range streams {
 		assert.Equal(t, may(stream, "XADD KEY * a b", "RESTORE KEY 0 x")+" > "+may(stream, "XREADGROUP GROUP g c STREAMS KEY >", "XREAD STREAMS KEY 0",
-			"XRANGE KEY - +", "XREVRANGE KEY + -", "XINFO STREAM KEY", "DUMP KEY", "XCLAIM KEY g c 0 1-0", "XAUTOCLAIM KEY g c 0 0"), r.access(stream), stream)
+			"XRANGE KEY - +", "XREVRANGE KEY + -", "XINFO STREAM KEY", "DUMP KEY", "XCLAIM KEY g c 0 1-0", "XAUTOCLAIM KEY g c 0 0",
+			"MONITOR", "PSYNC ? -1", "SYNC"), r.access(stream), stream)
 	}
 }
 

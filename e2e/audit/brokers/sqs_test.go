@@ -180,7 +180,7 @@ func TestOnlyAnAlarmThatWouldActCounts(t *testing.T) {
 		return fmt.Sprintf(`{"AlarmName":%q,%s,"ComparisonOperator":"%sThreshold","Threshold":%d%s}`, queue, metric(queue), operator, threshold, rest)
 	}
 	want := map[string]auditjson.AlarmState{
-		"plain": auditjson.AlarmSet, "in-composite": auditjson.AlarmSet, "math": auditjson.AlarmUnknown,
+		"plain": auditjson.AlarmSet, "in-composite": auditjson.AlarmSet, "in-quorum": auditjson.AlarmSet, "math": auditjson.AlarmUnknown,
 		"negated": auditjson.AlarmNone, "muted": auditjson.AlarmNone, "too-high": auditjson.AlarmNone, "upside-down": auditjson.AlarmNone, "absent": auditjson.AlarmNone,
 	}
 	fake := sqsfake.New()
@@ -193,6 +193,7 @@ func TestOnlyAnAlarmThatWouldActCounts(t *testing.T) {
 		alarm("in-composite", "GreaterThan", 0, ""), alarm("negated", "GreaterThan", 0, ""),
 		`{"AlarmName":"math","Metrics":[{"Id":"e","Expression":"m*0"},{"Id":"m","MetricStat":{"Metric":{`+metric("math")+`}}}]`+acts+`}`,
 		`{"AlarmName":"any","AlarmRule":"ALARM(\"in-composite\") OR NOT ALARM(negated)"`+acts+`}`,
+		alarm("in-quorum", "GreaterThan", 0, ""), `{"AlarmName":"quorum","AlarmRule":"AT_LEAST(1, ALARM, (other, in-quorum))"`+acts+`}`,
 		alarm("plain", "GreaterThanOrEqualTo", 1, acts),
 	).audit("sqs")
 	for name, state := range want {

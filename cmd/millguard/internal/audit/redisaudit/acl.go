@@ -11,7 +11,7 @@ import (
 	"github.com/millguard/millguard/cmd/millguard/internal/audit"
 )
 
-// operation is a command, and the right that it needs on its key: "R" or "W".
+// operation is a command, and the right that it needs on its key: "R", "W", or none if it takes no key.
 type operation struct{ command, right string }
 
 var (
@@ -20,6 +20,8 @@ var (
 	reading = []operation{
 		{"xreadgroup", "R"}, {"xread", "R"}, {"xrange", "R"}, {"xrevrange", "R"}, {"xinfo|stream", "R"}, {"dump", "R"},
 		{"xclaim", "W"}, {"xautoclaim", "W"},
+		// These show every entry that is added to any stream, whatever keys the user has.
+		{"monitor", ""}, {"psync", ""}, {"sync", ""},
 	}
 )
 
@@ -179,7 +181,7 @@ func (u user) grant(operations []operation, stream string) (grant audit.Grant, a
 			}
 			for _, op := range operations {
 				whole := s.commands[op.command]
-				if !strings.Contains(key.rights, op.right) || !whole && !s.commands[op.command+"|"+strings.ToLower(stream)] {
+				if op.right == "" || !strings.Contains(key.rights, op.right) || !whole && !s.commands[op.command+"|"+strings.ToLower(stream)] {
 					continue
 				}
 				if all := whole && strings.Trim(key.glob, "*") == ""; !allowed || all && !grant.AllQueues {
@@ -187,6 +189,11 @@ func (u user) grant(operations []operation, stream string) (grant audit.Grant, a
 					grant, allowed = audit.Grant{Principal: u.name, Via: via, Anyone: u.noPassword, AllQueues: all, Admin: u.admin}, true
 				}
 			}
+		}
+	}
+	for _, op := range operations {
+		if op.right == "" && !grant.AllQueues && slices.ContainsFunc(u.selectors, func(s selector) bool { return s.commands[op.command] }) {
+			return audit.Grant{Principal: u.name, Via: strings.ToUpper(op.command), Anyone: u.noPassword, AllQueues: true, Admin: u.admin}, true
 		}
 	}
 	return grant, allowed

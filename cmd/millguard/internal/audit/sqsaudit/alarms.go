@@ -3,7 +3,6 @@ package sqsaudit
 import (
 	"context"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -66,8 +65,6 @@ func describeAlarms(ctx context.Context, client *cloudwatch.Client, kind types.A
 	return metrics, composites, nil
 }
 
-var ruleTerm = regexp.MustCompile(`(NOT[\s(]+)?ALARM\s*\(\s*(?:"([^"]*)"|([^)\s]+))\s*\)`)
-
 func (a *alarms) readComposites(composites []types.CompositeAlarm) {
 	rules := map[string]string{}
 	for _, c := range composites {
@@ -79,14 +76,8 @@ func (a *alarms) readComposites(composites []types.CompositeAlarm) {
 			return
 		}
 		a.acting[name] = true
-		for _, term := range ruleTerm.FindAllStringSubmatch(rules[name], -1) {
-			child := term[2] + term[3]
-			if _, fromARN, found := strings.Cut(child, ":alarm:"); found {
-				child = fromARN
-			}
-			if term[1] == "" {
-				act(child)
-			}
+		for _, child := range raisers(rules[name]) {
+			act(child)
 		}
 	}
 	for _, c := range composites {
