@@ -53,23 +53,42 @@ func facts(c auditjson.Consumer) map[string]string {
 	}
 }
 
-// Each line of a package that ends in "// want KEY=VALUE KEY~PART" must be a consumer with those facts, and no other
-// line may be one.
 func TestEachWayOfConsumingIsReadAsItsCommentSays(t *testing.T) {
-	for _, pkg := range []string{"router", "doubts", "cqrs", "loops", "hints", "options"} {
+	readAsCommentsSay(t, "testdata", "router", "doubts", "cqrs", "loops", "hints", "options", "clients", "runners", "tables", "typed")
+}
+
+// The libraries are the real ones, in a module of their own so that millguard does not depend on them.
+func TestOtherClientsAndContainersAreReadAsTheirCommentsSay(t *testing.T) {
+	t.Setenv("GOWORK", "off")
+	readAsCommentsSay(t, "testdata/libraries", "queues", "container")
+}
+
+// Each line of a package that ends in "// want KEY=VALUE KEY~PART" must be a consumer with those facts, and no other
+// line may be one. Likewise for "// unchecked PART" and the lines that are not checked.
+func readAsCommentsSay(t *testing.T, dir string, pkgs ...string) {
+	for _, pkg := range pkgs {
 		t.Run(pkg, func(t *testing.T) {
-			src := run(t, "testdata", "./"+pkg)
-			found := map[string]auditjson.Consumer{}
+			src := run(t, dir, "./"+pkg)
+			found, unchecked := map[string]auditjson.Consumer{}, map[string]string{}
 			for _, c := range src.Consumers {
 				assert.NotContains(t, found, c.Location.String(), "listed twice")
 				found[c.Location.String()] = c
 			}
+			for _, n := range src.NotChecked {
+				if n.Check == "unguarded" {
+					unchecked[n.Subject] = n.Reason
+				}
+			}
 			require.NotEmpty(t, found, "%+v", src.Findings)
-			source, err := os.ReadFile(filepath.Join("testdata", pkg, pkg+".go"))
+			source, err := os.ReadFile(filepath.Join(dir, pkg, pkg+".go"))
 			require.NoError(t, err)
 			for i, line := range strings.Split(string(source), "\n") {
-				_, wants, marked := strings.Cut(line, "// want ")
 				at := fmt.Sprintf("%s/%s.go:%d", pkg, pkg, i+1)
+				if _, reason, marked := strings.Cut(line, "// unchecked "); marked {
+					assert.Contains(t, unchecked[at], strings.ReplaceAll(reason, "_", " "), at)
+					delete(unchecked, at)
+				}
+				_, wants, marked := strings.Cut(line, "// want ")
 				c, listed := found[at]
 				delete(found, at)
 				if assert.Equal(t, marked, listed, "%s: is it a consumer?", at) && marked {
@@ -80,6 +99,7 @@ func TestEachWayOfConsumingIsReadAsItsCommentSays(t *testing.T) {
 				}
 			}
 			assert.Empty(t, found)
+			assert.Empty(t, unchecked)
 		})
 	}
 }

@@ -138,6 +138,49 @@ func TestPatternsThatMatchNothingAreAnError(t *testing.T) {
 	assert.Contains(t, shop{t, t.TempDir()}.audit(2, "code"), "module")
 }
 
+func TestAModuleWhosePathEndsInGoIsAudited(t *testing.T) {
+	for _, module := range []string{"main.go", "example.com/other.go"} {
+		s := newShop(t)
+		s.write("go.mod", "module "+module+"\ngo 1.26.0\n")
+		s.write("main.go", header+`func add(r *message.Router) { r.AddConsumerHandler("here", "t", nil, consume); second() }`)
+		s.write("second.go", "package main\nfunc second() {}")
+		out := s.audit(1, "code")
+		assert.Contains(t, out, "code:unguarded:here")
+		assert.NotContains(t, out, "not-loaded")
+	}
+}
+
+func TestClientsVersionsAndModulesThatAreNotKnownAreNamed(t *testing.T) {
+	t.Setenv("GOPROXY", "off")
+	s := shop{t, t.TempDir()}
+	mod, main := "module example.com/shop\ngo 1.26.0\n", "package main\n"
+	// Each stands in for a library, since only its name, its version and its imports are looked at.
+	for i, lib := range []struct{ module, version, folder, imports string }{
+		{"github.com/ThreeDotsLabs/watermill", "v1.99.0", "/message", ""},
+		{"github.com/IBM/sarama/v2", "v2.0.0", "", ""},
+		{"github.com/nsqio/go-nsq", "v1.1.0", "", ""},
+		{"example.com/platform", "v1.0.0", "/events", `import _ "github.com/ThreeDotsLabs/watermill/message"`},
+		{"example.com/colours", "v1.0.0", "", ""},
+	} {
+		dir := "./_libs/" + strconv.Itoa(i)
+		s.write(dir+"/go.mod", "module "+lib.module)
+		s.write(dir+lib.folder+"/lib.go", "package lib\n"+lib.imports)
+		mod += "require " + lib.module + " " + lib.version + "\nreplace " + lib.module + " => " + dir + "\n"
+		main += "import _ " + strconv.Quote(lib.module+lib.folder) + "\n"
+	}
+	s.write("go.mod", mod)
+	s.write("main.go", main+"func main() {}")
+	s.write("worker/go.mod", "module example.com/worker")
+	var subjects []string
+	for _, n := range run(t, s.dir).NotChecked {
+		subjects = append(subjects, n.Subject)
+	}
+	assert.ElementsMatch(t, []string{
+		"github.com/ThreeDotsLabs/watermill@v1.99.0", "github.com/IBM/sarama/v2", "github.com/nsqio/go-nsq", "example.com/platform/events", "worker",
+	}, subjects)
+	assert.Contains(t, s.audit(1, "code", "--fail-unchecked"), "github.com/nsqio/go-nsq")
+}
+
 func TestCodeThatIsLeftOutIsShownAsNotChecked(t *testing.T) {
 	s := newShop(t)
 	const add = `func add(r *message.Router) { r.AddConsumerHandler("hidden", "t", nil, consume) }`

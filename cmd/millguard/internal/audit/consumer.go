@@ -9,7 +9,7 @@ import (
 type Consumer struct {
 	// Name is unique in its source, and is the subject of the findings about it.
 	Name string `json:"name"`
-	// Kind is how it takes messages, in a word or two: "router", "cqrs", "subscribe", "sqs", "guard".
+	// Kind is how it takes messages, in a word or two: "router", "cqrs", "subscribe", "guard", or a client, such as "sqs".
 	Kind string `json:"kind"`
 	// Topic is empty if it is not known. TopicExpr is then the expression that gives it, if there is one.
 	Topic     string    `json:"topic,omitempty"`

@@ -12,8 +12,9 @@ func newAuditCode() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "code [PACKAGE...]",
 		Short: "List the consumers in Go packages, and say which are guarded",
-		Long: "Lists Watermill router and cqrs handlers, Subscribe calls and SQS receive loops, with each one's topic, its\n" +
-			"guard's checks and any hint that it does something irreversible. The default is ./... and it needs the go command.\n\n" +
+		Long: "Lists the consumers on Watermill, RabbitMQ, Kafka, NATS, Redis streams, Google Pub/Sub, SQS, Lambda, asynq and River,\n" +
+			"with each one's topic, its guard's checks and any hint that it does something irreversible. A client that it does\n" +
+			"not know is shown as not checked. The default is ./... and it needs the go command.\n\n" +
 			"It exits 1 for a package that does not load, and for a consumer that is neither guarded nor marked with\n\n" +
 			"  //millguard:low-stakes REASON",
 		Example: "  millguard audit code ./...\n  millguard audit code ./... --sarif audit.sarif --expect audit.yaml",

@@ -33,6 +33,8 @@ func Audit(ctx context.Context, cfg Config) (*audit.Source, error) {
 	}
 	src := audit.NewSource("code", l.modules())
 	l.reportPackages(src)
+	l.reportImports(src)
+	l.reportModules(src, cfg.Patterns)
 	p := newProgram(l)
 	attachments, marks := p.attachments(), p.marks()
 
@@ -41,19 +43,27 @@ func Audit(ctx context.Context, cfg Config) (*audit.Source, error) {
 		atA, atB := p.locate(a.pos), p.locate(b.pos)
 		return cmp.Or(cmp.Compare(atA.File, atB.File), atA.Line-atB.Line)
 	})
-	uses := map[string]int{}
+	uses, transports := map[string]int{}, transports{}
 	for _, c := range consumers {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
+		p.chosen, p.forks = c.chosen, nil
 		mark := p.markOf(c, marks)
 		pkg := p.files[p.fset.Position(c.pos).Filename]
 		if pkg != nil && !p.named[pkg.PkgPath] && (c.site.CallInstruction == nil || !p.named[c.site.Parent().Pkg.Pkg.Path()]) {
 			src.Skip(unguarded, pkg.PkgPath, "the package is imported and has consumers, but the patterns leave it out")
 			continue
 		}
+		if c.unread != "" {
+			src.Skip(unguarded, p.locate(c.pos).String(), c.unread)
+			continue
+		}
 		p.attach(c, attachments)
 		result := p.describe(c)
+		if transports.repeats(c, result) {
+			continue
+		}
 		if pkg != nil && pkg.Module != nil {
 			result.Name = strings.TrimPrefix(strings.TrimPrefix(pkg.PkgPath, pkg.Module.Path)+"/"+result.Name, "/")
 		} else {
@@ -75,8 +85,8 @@ func Audit(ctx context.Context, cfg Config) (*audit.Source, error) {
 	}
 	src.Limit("Hints come from a list of known calls, reached through the handler's own module. A consumer with none may still do " +
 		"something irreversible: through another module, an HTTP request or reflection.")
-	src.Limit("Consumers are Watermill handlers, Subscribe calls and SQS receive calls. Other brokers' own clients, Lambda handlers, " +
-		"handlers that another module registers, test files and nested modules are not read.")
+	src.Limit("Consumers are found by the calls of Watermill and of a list of brokers' clients. Another client is shown as not " +
+		"checked if its name or its imports give it away. Test files, and what another module puts in a container, are not read.")
 	return src, nil
 }
 
@@ -103,7 +113,7 @@ func (p *program) describe(c *consumer) audit.Consumer {
 			result.Status = audit.StatusUnknown
 		}
 	}
-	hints, lost := p.hints(c.entries)
+	hints, lost := p.hints(slices.Concat(c.entries, c.delegated.entries))
 	slices.SortStableFunc(hints, func(a, b audit.Hint) int { return b.Weight() - a.Weight() })
 	if lost = sorted(lost); len(lost) > maxUnknown {
 		lost = append(lost[:maxUnknown], audit.Count(len(lost)-maxUnknown, "more call")+" could not be followed")

@@ -1,7 +1,9 @@
 package codeaudit
 
 import (
+	"cmp"
 	"go/ast"
+	"go/token"
 	"go/types"
 	"strings"
 
@@ -21,12 +23,13 @@ func (p *program) cqrsConsumers(s site, form form) (found []*consumer) {
 	switch form {
 	case cqrsOneForm:
 		for _, s := range p.expand(s, func(s site) { p.cqrsHandler(&consumer{}, s.ref(last)) }, nil) {
-			c := p.newCQRS(s, p.readProcessor(s.ref(receiver)), s.ref(last))
-			c.handler = resultOf(s)
-			found = append(found, c)
+			for _, c := range p.cqrsEach(s, p.readProcessor(s.ref(receiver)), s.ref(last), token.NoPos) {
+				c.handler = resultOf(s)
+				found = append(found, c)
+			}
 		}
 	case cqrsManyForm:
-		for _, s := range p.expand(s, func(s site) { p.cqrsList(s, processor{}, s.ref(last)) }, nil) {
+		for _, s := range p.expand(s, func(s site) { p.cqrsProbe(s.ref(last)) }, nil) {
 			found = append(found, p.cqrsList(s, p.readProcessor(s.ref(receiver)), s.ref(last))...)
 		}
 	case cqrsGroupForm:
@@ -79,17 +82,38 @@ func (p *program) facade(s site, config ref) (found []*consumer) {
 func (p *program) cqrsList(s site, to processor, handlers ref) (found []*consumer) {
 	items, complete := p.list(handlers)
 	for _, item := range items {
-		c := p.newCQRS(s, to, item.ref)
 		// A handler that is written out in a wrapper belongs to the wrapper's caller.
-		if inWrapper := item.in != nil && item.in == s.in; item.pos.IsValid() && !inWrapper {
-			c.pos = item.pos
+		if item.in != nil && item.in == s.in {
+			item.pos = token.NoPos
 		}
-		found = append(found, c)
+		found = append(found, p.cqrsEach(s, to, item.ref, item.pos)...)
 	}
 	if !complete {
 		found = append(found, p.unlisted(s))
 	}
 	return found
+}
+
+func (p *program) cqrsProbe(handlers ref) {
+	items, _ := p.list(handlers)
+	for _, item := range items {
+		p.cqrsHandler(&consumer{}, item.ref)
+	}
+}
+
+// cqrsEach returns a consumer for each handler that a value stands for. pos is where to show one, if that is valid.
+func (p *program) cqrsEach(s site, to processor, handler ref, pos token.Pos) []*consumer {
+	start := func() *consumer {
+		c := p.newConsumer(s, "cqrs")
+		c.pos = cmp.Or(pos, c.pos)
+		p.cqrsHandler(c, handler)
+		c.delegated = p.delegates(c)
+		return c
+	}
+	return p.split(s, start, func(c *consumer) {
+		whole := p.newCQRS(s, to, handler)
+		c.routers, c.topics, c.topicExpr = whole.routers, whole.topics, whole.topicExpr
+	})
 }
 
 func (p *program) unlisted(s site) *consumer {
@@ -137,13 +161,13 @@ func (p *program) cqrsHandler(c *consumer, handler ref) (handled []string) {
 		}
 		method := func(name string) *ssa.Function { return p.body(p.method(origin.Type(), nil, name)) }
 		if handle := method("Handle"); handle != nil {
-			c.entries = append(c.entries, entry{fn: handle})
+			c.entries = append(c.entries, entry{fn: handle, in: p.bind(handle, origin)})
 			_, c.title = typeName(origin.Type())
 		} else {
 			c.unknown = append(c.unknown, "its handler's code could not be found")
 		}
 		if name := method("HandlerName"); name != nil {
-			names = append(names, results(name, 0, nil)...)
+			names = append(names, results(name, 0, p.bind(name, origin))...)
 		} else {
 			names = append(names, origin)
 		}
@@ -151,7 +175,7 @@ func (p *program) cqrsHandler(c *consumer, handler ref) (handled []string) {
 			if maker == nil {
 				continue
 			}
-			for _, result := range results(maker, 0, nil) {
+			for _, result := range results(maker, 0, p.bind(maker, origin)) {
 				if _, name := typeName(p.objects(result)[0].Type()); name != "" {
 					handled = append(handled, name)
 				}

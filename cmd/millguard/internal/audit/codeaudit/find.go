@@ -2,7 +2,6 @@ package codeaudit
 
 import (
 	"go/token"
-	"go/types"
 	"slices"
 
 	"golang.org/x/tools/go/ssa"
@@ -11,30 +10,35 @@ import (
 // consumer is what has been worked out about one consumer.
 type consumer struct {
 	site site
-	pos  token.Pos
-	kind string
+	// chosen says which of the handlers at its site it is.
+	chosen choices
+	pos    token.Pos
+	kind   string
 	// names are the names that it may have on its router, and title is what to call it if they are not known.
 	names     []string
 	title     string
 	topics    []string
 	topicExpr string
+	// topicOrigins tell topics apart that are not known.
+	topicOrigins []token.Pos
 
 	// handler is the *message.Handler that its registration returns, and routers is where it is added.
 	handler *ref
 	routers []ref
-	entries []entry
+	// code is its handler, and delegated the handlers that this was given and passes messages on to.
+	code
+	delegated code
+	// messages are the values that a loop gets its messages from.
+	messages []ref
 
 	// guards all stand before it, and doubts say why another may.
 	guards  []guard
 	doubts  []string
 	unknown []string
-}
-
-// entry is code that runs for each message: a function, or the part of one that follows an instruction.
-type entry struct {
-	fn    *ssa.Function
-	in    *frame
-	after ssa.Instruction
+	// runners are the calls that made the runners which get all of its messages.
+	runners []ref
+	// unread says why this is only a place where there may be a consumer.
+	unread string
 }
 
 // consumers finds every consumer in the loaded code.
@@ -58,12 +62,12 @@ func (p *program) consumers() (found []*consumer) {
 			}
 		}
 	}
-	return found
+	return append(p.mergeRunners(found), p.unreadCalls()...)
 }
 
 func passesOn(fn *ssa.Function, inner form) bool {
 	outer := formOf(objectOf(fn))
-	return outer != noForm && (outer == inner || outer != subscribeForm && outer != sqsForm)
+	return outer != noForm && (outer == inner || outer != subscribeForm && outer != clientForm)
 }
 
 // nearest returns the position of instr or, for one that is implicit, of a neighbour.
@@ -77,60 +81,103 @@ func nearest(instr ssa.Instruction) token.Pos {
 	return instr.Parent().Pos()
 }
 
-func (p *program) consumersAt(s site, form form) (found []*consumer) {
+func (p *program) consumersAt(s site, form form) []*consumer {
 	receiver, args := arguments(s.Common())
-	last := args[len(args)-1]
 	switch form {
 	case routerForm, guardForm:
-		what := func(s site) { p.handlerFunc(&consumer{}, s.ref(last), maxWrappers) }
-		where := func(s site) {
-			p.texts(s.ref(args[0]))
-			p.texts(s.ref(args[1]))
-			p.origins(s.ref(receiver))
-		}
-		for _, s := range p.expand(s, what, where) {
-			c := p.newConsumer(s, "router")
-			c.topics, c.topicExpr = p.texts(s.ref(args[1])), p.argumentText(s, len(args)-1)
-			if form == routerForm {
-				c.names, c.routers = p.texts(s.ref(args[0])), []ref{s.ref(receiver)}
-			} else {
-				p.addedByGuard(c, s.ref(receiver))
-				c.routers = []ref{s.ref(args[0])}
-			}
-			c.handler = resultOf(s)
-			p.handlerFunc(c, s.ref(last), maxWrappers)
-			found = append(found, c)
-		}
+		return p.register(s, registration{
+			kind:    "router",
+			topics:  at(argument(1)),
+			handler: func(c *consumer, s site) { p.handlerFunc(c, s.ref(args[len(args)-1]), maxWrappers) },
+			where: func(c *consumer, s site) {
+				p.origins(s.ref(receiver))
+				if form == routerForm {
+					c.names, c.routers = p.texts(s.ref(args[0])), []ref{s.ref(receiver)}
+				} else {
+					p.origins(s.ref(args[0]))
+					p.addedByGuard(c, s.ref(receiver))
+					c.routers = []ref{s.ref(args[0])}
+				}
+				c.handler = resultOf(s)
+			},
+		})
 	case runnerForm:
-		if receiver == nil {
-			receiver, args = args[0], args[1:]
-		}
-		what := func(s site) { p.handlerFunc(&consumer{}, s.ref(args[1]), maxWrappers) }
-		for _, s := range p.expand(s, what, func(s site) { p.origins(s.ref(receiver)) }) {
-			c := p.newConsumer(s, "runner")
-			c.topics = p.texts(s.ref(args[0]))
-			p.addedByGuard(c, s.ref(receiver))
-			p.handlerFunc(c, s.ref(args[1]), maxWrappers)
-			found = append(found, c)
-		}
+		guard, topic, handler := runnerArguments(s.Common())
+		return p.register(s, registration{
+			kind:    runnerKind,
+			topics:  at(func(_ *program, s site) []clue { return []clue{{ref: s.ref(topic)}} }),
+			handler: func(c *consumer, s site) { p.handlerFunc(c, s.ref(handler), maxWrappers) },
+			where: func(c *consumer, s site) {
+				p.origins(s.ref(guard))
+				p.addedByGuard(c, s.ref(guard))
+			},
+		})
 	case subscribeForm:
-		for _, s := range p.expand(s, nil, func(s site) { p.texts(s.ref(last)) }) {
-			c := p.newLoop(s, "subscribe")
-			c.topics, c.topicExpr = p.texts(s.ref(last)), p.argumentText(s, 1)
-			p.judgeLoop(c)
-			found = append(found, c)
+		return p.register(s, registration{
+			kind:    "subscribe",
+			handler: func(c *consumer, s site) { p.followLoop(c, s, nil) },
+			topics:  at(argument(-1)),
+			finish:  p.judgeTrail,
+		})
+	case clientForm:
+		return p.clientConsumers(s)
+	}
+	return p.cqrsConsumers(s, form)
+}
+
+// registration says how to read a call that starts a consumer.
+type registration struct {
+	kind   string
+	topics []lead
+	// handler notes the consumer's code, and where what else tells one use of the call from another. They run many times.
+	handler, where func(c *consumer, s site)
+	// finish runs once for each consumer. It and where may be nil.
+	finish func(c *consumer)
+}
+
+// register returns a consumer for each handler that a call is given, through wrappers and out of collections.
+func (p *program) register(s site, r registration) (found []*consumer) {
+	read := func(s site) *consumer {
+		c := p.newConsumer(s, r.kind)
+		r.handler(c, s)
+		c.delegated = p.delegates(c)
+		forks := len(p.forks)
+		p.readTopics(c, s, r.topics)
+		p.keepOwnerForks(s, forks)
+		if forks = len(p.forks); r.where != nil {
+			r.where(c, s)
 		}
-	case sqsForm:
-		input := args[receiveInput(calledFunc(s.Common()))]
-		for _, s := range p.expand(s, nil, func(s site) { p.queueURLs(s.ref(input)) }) {
-			c := p.newLoop(s, "sqs")
-			c.topics, c.topicExpr = p.queueURLs(s.ref(input)), p.queueURLText(s)
-			found = append(found, c)
+		p.forks = p.forks[:forks]
+		return c
+	}
+	for _, s := range p.expand(s, func(s site) { r.handler(&consumer{}, s) }, func(s site) { read(s) }) {
+		found = append(found, p.split(s, func() *consumer { return read(s) }, func(c *consumer) {
+			if r.finish != nil {
+				r.finish(c)
+			}
+		})...)
+	}
+	// Beside the helpers that are used, one that nothing calls is no consumer of this program.
+	if slices.ContainsFunc(found, func(c *consumer) bool { return !p.isUnused(c) }) {
+		for _, c := range found {
+			if p.isUnused(c) {
+				c.unread = "the function adds whatever handler it is given, and nothing that was loaded calls it"
+			}
 		}
-	default:
-		found = p.cqrsConsumers(s, form)
 	}
 	return found
+}
+
+func (p *program) isUnused(c *consumer) bool {
+	if len(c.lost) != 1 || len(c.entries)+len(c.foreign) > 0 {
+		return false
+	}
+	param, ok := c.lost[0].Value.(*ssa.Parameter)
+	if !ok {
+		return false
+	}
+	callers, _ := p.callers(param.Parent())
+	return len(callers) == 0 && !p.asValue[param.Parent()]
 }
 
 func (p *program) newConsumer(s site, kind string) *consumer {
@@ -155,50 +202,4 @@ func (p *program) addedByGuard(c *consumer, receiver ref) {
 		}
 	}
 	c.guards = append(c.guards, g)
-}
-
-// handlerFunc notes the functions that r may be, and the guard if r is what Guard.Middleware returned.
-func (p *program) handlerFunc(c *consumer, r ref, depth int) {
-	origins := p.objects(r)
-	var guards []guard
-	for _, origin := range origins {
-		call, called := origin.call()
-		switch fn := funcOf(origin.Value); {
-		case p.body(fn) != nil:
-			c.entries = append(c.entries, entry{fn: p.body(fn), in: origin.in})
-		case is(called, guardPkg, "Guard.Middleware") && depth > 0:
-			receiver, args := arguments(call)
-			guards = append(guards, p.readGuard(origin.with(receiver)))
-			p.handlerFunc(c, origin.with(args[0]), depth-1)
-		case called != nil && depth > 0:
-			// Another module's wrapper most likely calls the functions that it is given.
-			c.unknown = append(c.unknown, "its handler comes from "+qualified(called)+", which is not followed")
-			for _, arg := range call.Args {
-				if _, ok := arg.Type().Underlying().(*types.Signature); ok {
-					inner := &consumer{}
-					p.handlerFunc(inner, origin.with(arg), depth-1)
-					c.entries = append(c.entries, inner.entries...)
-					if len(inner.guards)+len(inner.doubts) > 0 {
-						c.doubts = append(c.doubts, "a guarded function is passed to "+qualified(called))
-					}
-				}
-			}
-		case objectOf(fn) != nil:
-			c.unknown = append(c.unknown, "its handler is "+qualified(objectOf(fn))+", which is not followed")
-		default:
-			c.unknown = append(c.unknown, "its handler's code could not be found")
-		}
-	}
-	if len(guards) == len(origins) {
-		c.guards = append(c.guards, either(guards))
-	} else if len(guards) > 0 {
-		c.doubts = append(c.doubts, "only some of the functions that may be its handler are guarded")
-	}
-}
-
-func qualified(fn *types.Func) string {
-	if fn.Pkg() == nil {
-		return shortName(fn)
-	}
-	return fn.Pkg().Name() + "." + shortName(fn)
 }

@@ -128,7 +128,7 @@ func (s site) ref(v ssa.Value) ref { return ref{v, s.in} }
 // calls returns the call and then the calls that lead to it, as far as its frame says.
 func (s site) calls() []ssa.CallInstruction {
 	calls := []ssa.CallInstruction{s.CallInstruction}
-	for f := s.in; f != nil; f = f.up {
+	for f := s.in; f != nil && f.call != nil; f = f.up {
 		calls = append(calls, f.call)
 	}
 	return calls
@@ -154,6 +154,7 @@ const maxWrappers = 4
 // the call once for each caller of that function. what is the thing that the call is about, such as a handler; where
 // are values that only tell one use from another.
 func (p *program) expand(s site, what, where func(site)) []site {
+	defer p.quietly()()
 	calls := s.calls()
 	outer := calls[len(calls)-1].Parent()
 	opens := func(probe func(site)) bool {
@@ -165,12 +166,14 @@ func (p *program) expand(s site, what, where func(site)) []site {
 	}
 	wraps := opens(what)
 	callers, complete := p.callers(outer)
-	if !wraps && !opens(where) || !complete || len(calls) > maxWrappers {
+	// A function literal that is called where it stands, as with go, is part of the function around it.
+	inner := what != nil && outer.Parent() != nil && len(callers) == 1
+	if !wraps && !inner && !opens(where) || !complete || len(calls) > maxWrappers {
 		return []site{s}
 	}
 	var sites []site
 	for _, caller := range callers {
-		if slices.Contains(calls, caller) {
+		if slices.Contains(calls, caller) || !p.mayReach(caller, outer) {
 			continue
 		}
 		next := site{s.CallInstruction, p.enter(outer, caller, nil), s.shown}
@@ -186,6 +189,12 @@ func (p *program) expand(s site, what, where func(site)) []site {
 		return []site{s}
 	}
 	return sites
+}
+
+// mayReach reports whether a call may be of fn. One through an interface is not if its receiver is of another type.
+func (p *program) mayReach(call ssa.CallInstruction, fn *ssa.Function) bool {
+	defer p.quietly()()
+	return !call.Common().IsInvoke() || slices.Contains((&tracer{program: p}).dispatch(call.Common(), nil), fn)
 }
 
 // accompanies reports whether the call extra is made whenever the call base is, unless the program gives up.

@@ -3,7 +3,6 @@ package codeaudit
 import (
 	"go/types"
 	"slices"
-	"strings"
 )
 
 // form is a way of starting to consume.
@@ -20,7 +19,7 @@ const (
 	cqrsOldForm         // NewCommandProcessor and NewEventProcessor, which take the handlers.
 	cqrsFacadeForm      // NewFacade.
 	subscribeForm       // Subscriber.Subscribe.
-	sqsForm             // ReceiveMessage.
+	clientForm          // A call from the table of clients.
 )
 
 // formOf recognises a function by its name and signature, so that it is found behind a user's own interface too.
@@ -33,8 +32,11 @@ func formOf(fn *types.Func) form {
 		return cqrsOldForm
 	case is(fn, cqrsPkg, "NewFacade"):
 		return cqrsFacadeForm
-	case is(fn, guardPkg, "Guard.Runner"), is(fn, guardPkg+"/lambdaguard", "New"):
+	case is(fn, guardPkg, "Guard.Runner"), is(fn, lambdaPkg, "New"):
 		return runnerForm
+	}
+	if lib, _ := clientCallOf(fn); lib != nil {
+		return clientForm
 	}
 	receiver, params, results := fn.Signature().Recv(), fn.Signature().Params(), fn.Signature().Results()
 	if receiver == nil || params.Len() == 0 || results.Len() == 0 {
@@ -43,9 +45,6 @@ func formOf(fn *types.Func) form {
 	name, first, last := fn.Name(), params.At(0).Type(), params.At(params.Len()-1).Type()
 	if name == "Subscribe" && params.Len() == 2 && isMessages(results.At(0).Type()) {
 		return subscribeForm
-	}
-	if strings.HasPrefix(name, "ReceiveMessage") && receiveInput(fn) >= 0 {
-		return sqsForm
 	}
 	// A user's own method of the same name is a wrapper, and the call inside it is the one that counts.
 	if !types.IsInterface(receiver.Type()) && !slices.Contains([]string{messagePkg, cqrsPkg, guardPkg}, fn.Pkg().Path()) {
@@ -86,13 +85,6 @@ func isMessage(t types.Type) bool { return isType(t, messagePkg, "Message") }
 func isMessages(t types.Type) bool {
 	channel, ok := t.Underlying().(*types.Chan)
 	return ok && isMessage(channel.Elem())
-}
-
-// receiveInput returns which of fn's parameters is SQS's ReceiveMessageInput, or -1.
-func receiveInput(fn *types.Func) int {
-	return slices.IndexFunc(slices.Collect(fn.Signature().Params().Variables()), func(param *types.Var) bool {
-		return isReceiveInput(param.Type())
-	})
 }
 
 func isReceiveInput(t types.Type) bool {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"go/ast"
 	"go/parser"
 	"go/token"
 	"maps"
@@ -24,6 +25,8 @@ type loaded struct {
 	pkgs  []*packages.Package
 	named map[string]bool
 	files map[string]*packages.Package
+	// graph has the named packages with all that they import, and no syntax.
+	graph []*packages.Package
 }
 
 // load asks the go command twice: for the import graph, and then for the syntax of the user's own packages. Other
@@ -44,7 +47,7 @@ func load(ctx context.Context, cfg Config) (*loaded, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot list the packages: %w", err)
 	}
-	l := &loaded{dir: dir, fset: query.Fset, named: map[string]bool{}, files: map[string]*packages.Package{}}
+	l := &loaded{dir: dir, fset: query.Fset, named: map[string]bool{}, files: map[string]*packages.Package{}, graph: roots}
 	modules := map[string]bool{}
 	for _, pkg := range roots {
 		if pkg.Dir == "" && len(pkg.GoFiles) == 0 && len(pkg.Errors) > 0 {
@@ -61,14 +64,17 @@ func load(ctx context.Context, cfg Config) (*loaded, error) {
 	if len(roots) == 0 {
 		return nil, fmt.Errorf("no Go package matches %s; run this in a Go module", strings.Join(cfg.Patterns, " "))
 	}
-	wanted := maps.Clone(l.named)
+	wanted := map[string]bool{}
+	for _, pkg := range roots {
+		wanted[patternOf(pkg)] = true
+	}
 	packages.Visit(roots, func(pkg *packages.Package) bool {
 		// The guard is known by its API, so its workings are not read for the sake of a package that uses it.
-		if pkg.PkgPath == guardPkg {
+		if isGuardAPI(pkg.PkgPath) || pkg.Module != nil && pkg.Module.Path == guardPkg && !modules[guardPkg] {
 			return false
 		}
 		if pkg.Module != nil && (modules[pkg.Module.Path] || pkg.Module.Main) {
-			wanted[pkg.PkgPath] = true
+			wanted[patternOf(pkg)] = true
 		}
 		return true
 	}, nil)
@@ -82,7 +88,20 @@ func load(ctx context.Context, cfg Config) (*loaded, error) {
 			l.files[file] = pkg
 		}
 	}
+	for _, pkg := range roots {
+		if !slices.ContainsFunc(l.pkgs, func(read *packages.Package) bool { return read.PkgPath == pkg.PkgPath }) {
+			return nil, fmt.Errorf("the go command lists %s, and then does not load it", pkg.PkgPath)
+		}
+	}
 	return l, nil
+}
+
+// patternOf names a package to the go command, which would take an import path that ends in .go for a file.
+func patternOf(pkg *packages.Package) string {
+	if strings.HasSuffix(pkg.PkgPath, ".go") && pkg.Dir != "" {
+		return pkg.Dir + string(os.PathSeparator)
+	}
+	return pkg.PkgPath
 }
 
 // modules names the modules of the packages that the user named.
@@ -163,8 +182,12 @@ func importsMessaging(name string) bool {
 	if err != nil {
 		return true
 	}
+	// What wire makes of its templates is read.
+	if slices.ContainsFunc(file.Imports, func(spec *ast.ImportSpec) bool { return spec.Path.Value == `"github.com/google/wire"` }) {
+		return false
+	}
 	for _, spec := range file.Imports {
-		if path := spec.Path.Value; strings.Contains(path, "watermill") || strings.Contains(path, "/sqs") || strings.Contains(path, guardPkg) {
+		if path := strings.Trim(spec.Path.Value, "`\""); clientAt(path) != nil || soundsLikeAQueue.MatchString(path) || under(path, guardPkg) {
 			return true
 		}
 	}

@@ -1,17 +1,24 @@
 package codeaudit
 
 import (
-	"go/ast"
 	"go/types"
+	"regexp"
 	"slices"
 
 	"golang.org/x/tools/go/ssa"
 )
 
-// newLoop returns a consumer that takes messages itself. Its handler is whatever follows the call, in its function
-// and in those that the function returns something to.
-func (p *program) newLoop(s site, kind string) *consumer {
-	c := p.newConsumer(s, kind)
+// followLoop notes the code of a consumer that takes messages itself, as a call's result or from a channel that it gives
+// the call. That is whatever follows the call, in its function and in those that the function returns something to.
+func (p *program) followLoop(c *consumer, s site, channel lead) {
+	defer p.quietly()()
+	if channel != nil {
+		for _, made := range channel.origins()(p, s) {
+			c.messages = append(c.messages, made.ref)
+		}
+	} else if result := resultOf(s); result != nil {
+		c.messages = []ref{*result}
+	}
 	var follow func(call ssa.CallInstruction, in *frame, depth int)
 	follow = func(call ssa.CallInstruction, in *frame, depth int) {
 		fn := call.Parent()
@@ -19,11 +26,7 @@ func (p *program) newLoop(s site, kind string) *consumer {
 		if !returnsData(fn) {
 			return
 		}
-		callers, complete := p.callers(fn)
-		var up *frame
-		if in != nil {
-			callers, complete, up = []ssa.CallInstruction{in.call}, true, in.up
-		}
+		callers, up, complete := p.callersFrom(fn, in)
 		if !complete || depth == 0 {
 			c.unknown = append(c.unknown, "what "+label(fn)+" returns is used by code that could not be found")
 			return
@@ -38,16 +41,17 @@ func (p *program) newLoop(s site, kind string) *consumer {
 			if handsOver(instr) {
 				c.unknown = append(c.unknown, "it hands messages on through a channel or a field, which is not followed")
 			}
-			if call, is := instr.(ssa.CallInstruction); is && callsRunner(call) {
-				c.doubts = append(c.doubts, "it calls a guard's runner, perhaps with every message")
-			}
 		}
 	}
-	return c
 }
 
-func callsRunner(call ssa.CallInstruction) bool {
-	return is(calledFunc(call.Common()), guardPkg, "Runner.Handle")
+// callersFrom is callers, unless the frame says which call fn was entered from. up is the frame of the calls.
+func (p *program) callersFrom(fn *ssa.Function, in *frame) (calls []ssa.CallInstruction, up *frame, complete bool) {
+	if in != nil && in.fn == fn && in.call != nil {
+		return []ssa.CallInstruction{in.call}, in.up, true
+	}
+	calls, complete = p.callers(fn)
+	return calls, nil, complete
 }
 
 func returnsData(fn *ssa.Function) bool {
@@ -70,7 +74,8 @@ func handsOver(instr ssa.Instruction) bool {
 		return slices.ContainsFunc(instr.States, func(state *ssa.SelectState) bool { return data(state.Send) })
 	case *ssa.Store:
 		_, local := instr.Addr.(*ssa.Alloc)
-		return !local && isMessages(instr.Val.Type())
+		_, channel := instr.Val.Type().Underlying().(*types.Chan)
+		return !local && channel
 	}
 	return false
 }
@@ -84,85 +89,51 @@ func family(fn *ssa.Function) []*ssa.Function {
 	return funcs
 }
 
-// judgeLoop decides whether a Subscribe loop is guarded: it is if its function does nothing with any message but
-// settle it and pass it to what Guard.Middleware returned.
-func (p *program) judgeLoop(c *consumer) {
-	var guards []guard
-	bypassed := false
-	funcs := family(c.site.Parent())
-	for _, fn := range funcs {
-		for instr := range instructions(fn) {
-			if !slices.ContainsFunc(instr.Operands(nil), func(v *ssa.Value) bool {
-				return *v != nil && (isMessage((*v).Type()) || isMessages((*v).Type()))
-			}) {
+// handles matches the methods by which a program's own interface is taken for a handler, and not for a store or a logger.
+var handles = regexp.MustCompile(`(?i)^(handle|process|consume|execute|dispatch|serve|work|run|do$|on(?-i:[A-Z]))`)
+
+// delegates returns the handlers that c's code has been given, as a parameter or in a field, and passes its messages to.
+// One that it looks up for each message does not count: a consumer that chooses by a message's type is still one.
+func (p *program) delegates(c *consumer) (found code) {
+	messages, entries := c.messages, c.entries
+	for range maxHops {
+		t := p.follow(messages, entries, true)
+		var next code
+		for _, s := range t.handoffs {
+			if s.Common().IsInvoke() && !handles.MatchString(s.Common().Method.Name()) {
 				continue
 			}
-			switch instr := instr.(type) {
-			case *ssa.UnOp, *ssa.BinOp, *ssa.Phi, *ssa.ChangeType:
-			case *ssa.Select:
-				bypassed = bypassed || handsOver(instr)
-			case *ssa.Store:
-				_, local := instr.Addr.(*ssa.Alloc)
-				bypassed = bypassed || !local
-			case *ssa.FieldAddr:
-				bypassed = bypassed || fieldOf(instr.X.Type(), instr.Field).Name() != "UUID"
-			case ssa.CallInstruction:
-				call := instr.Common()
-				if is(calledFunc(call), messagePkg, "Message.Ack", "Message.Nack", "Message.Context") || slices.Contains(funcs, call.StaticCallee()) {
-					continue
-				}
-				callee := &consumer{}
-				p.handlerFunc(callee, c.site.ref(call.Value), maxWrappers)
-				guards, c.doubts = append(guards, callee.guards...), append(c.doubts, callee.doubts...)
-				bypassed = bypassed || len(callee.guards) == 0 && !allAmong(funcs, callee.entries)
-			default:
-				bypassed = true
+			forget, known := p.quietly(), len(p.forks)
+			if callee := p.callee(s); slices.ContainsFunc(p.forks[known:], t.isForEachMessage) {
+				forget()
+			} else {
+				next.add(callee.code)
 			}
 		}
+		next.entries = slices.DeleteFunc(next.entries, func(e entry) bool { return slices.Contains(entries, e) })
+		if len(next.entries)+len(next.foreign) == 0 {
+			found.lost = append(found.lost, next.lost...)
+			break
+		}
+		// Only an adapter is looked through. What a function with a name of its own calls is its own business.
+		if found = next; slices.ContainsFunc(next.entries, func(e entry) bool { return e.fn.Parent() == nil }) {
+			break
+		}
+		messages, entries = nil, next.entries
 	}
-	switch {
-	case len(guards) > 0 && bypassed:
-		c.doubts = append(c.doubts, "its loop calls a guard, but also uses messages outside it")
-	case len(guards) > 0:
-		c.guards = append(c.guards, either(guards))
-	}
+	return found
 }
 
-// allAmong reports whether there are entries, and all are among funcs.
-func allAmong(funcs []*ssa.Function, entries []entry) bool {
-	return len(entries) > 0 && !slices.ContainsFunc(entries, func(e entry) bool { return !slices.Contains(funcs, e.fn) })
-}
-
-// queueURLs returns the values of a ReceiveMessageInput's QueueUrl, or nil if they are not all constants.
-func (p *program) queueURLs(input ref) []string {
-	var urls []ref
-	for _, pointer := range p.literalField(input, "QueueUrl") {
-		for _, origin := range p.objects(pointer) {
-			call, called := origin.call()
-			if called != nil && called.Name() == "String" && called.Pkg() != nil && called.Pkg().Name() == "aws" {
-				urls = append(urls, origin.with(call.Args[0]))
-				continue
-			}
-			stored, complete := (&tracer{program: p}).stored(origin)
-			if !complete {
-				return nil
-			}
-			urls = append(urls, stored...)
+// isForEachMessage reports whether a member of a collection is read when a message is already at hand.
+func (t *trail) isForEachMessage(at passage) bool {
+	if at.read == nil {
+		return false
+	}
+	for r := range t.seen {
+		if instr, ok := r.Value.(ssa.Instruction); r.Parent() == at.read.Parent() && (!ok || precedes(instr, at.read)) {
+			return true
 		}
 	}
-	return p.allTexts(urls)
-}
-
-// queueURLText returns the source of the QueueUrl that is written nearest before the end of the call.
-func (p *program) queueURLText(s site) (text string) {
-	call, around := p.syntax[s.Common().Pos()], outermost(s.Parent()).Syntax()
-	if call == nil || around == nil {
-		return ""
-	}
-	for node := range ast.Preorder(around) {
-		if pair, ok := node.(*ast.KeyValueExpr); ok && pair.Pos() < call.End() && types.ExprString(pair.Key) == "QueueUrl" {
-			text = types.ExprString(pair.Value)
-		}
-	}
-	return text
+	_, lookup := at.read.(*ssa.Lookup)
+	return lookup
 }

@@ -45,11 +45,45 @@ func (t *tracer) stored(address ref) (sources []ref, complete bool) {
 	case *ssa.Global:
 		return t.global(v).refs(nil)
 	case *ssa.FieldAddr:
-		return t.field(v.X.Type(), v.Field).refs(nil)
+		return t.fieldValues(address.with(v.X), v.Field)
 	case *ssa.IndexAddr:
-		return t.members(address.with(v.X))
+		return t.member(address.with(v.X), v.Index, v)
 	}
 	return nil, false
+}
+
+// fieldValues returns what may be in a field: of the struct that is chosen, or else of any struct of its type.
+func (t *tracer) fieldValues(owner ref, index int) (sources []ref, complete bool) {
+	v := t.field(owner.Value.Type(), index)
+	if given := t.container.fields[fieldOf(owner.Value.Type(), index)]; given != nil {
+		sources, _ = variable{writes: v.writes}.refs(nil)
+		return append(sources, ref{Value: given}), true
+	}
+	literalOf := func(write *ssa.Store) ssa.Value {
+		if address, ok := write.Addr.(*ssa.FieldAddr); ok && isLiteral(address.X) {
+			return address.X
+		}
+		return nil
+	}
+	// A field that is also set later does not tell its structs apart.
+	if len(v.writes) == 0 || slices.ContainsFunc(v.writes, func(write *ssa.Store) bool { return literalOf(write) == nil }) {
+		return v.refs(nil)
+	}
+	b, chosen := t.pass(passage{fork: fork{instance: fieldOf(owner.Value.Type(), 0)}, from: owner})
+	if !chosen {
+		return v.refs(nil)
+	}
+	own := variable{escapes: v.escapes, local: true}
+	for _, write := range v.writes {
+		if literalOf(write) == b.Value {
+			own.writes = append(own.writes, write)
+		}
+	}
+	if !setAfter(b.Value.(*ssa.Alloc), own.writes) {
+		own.unset = ssa.NewConst(nil, fieldOf(owner.Value.Type(), index).Type())
+	}
+	sources, _ = own.refs(b.in)
+	return sources, !own.escapes
 }
 
 // note sorts the uses of an address into writes and escapes.
@@ -86,7 +120,8 @@ func (p *program) local(alloc *ssa.Alloc) variable {
 	if !known {
 		v.local = true
 		v.note(alloc, *alloc.Referrers())
-		if !setAfter(alloc, v.writes) {
+		// A struct that is filled in field by field stands for itself.
+		if !setAfter(alloc, v.writes) && !slices.ContainsFunc(*alloc.Referrers(), isFieldAddr) {
 			v.unset = zero(alloc)
 		}
 		p.variables[alloc] = v
@@ -163,23 +198,27 @@ func (p *program) foreign(v ssa.Value) bool {
 // field it keeps structs apart, and it serves for the configuration types of other modules.
 func (p *program) literalField(r ref, name string) (values []ref) {
 	for _, origin := range p.origins(r) {
-		v := origin.Value
-		if load, ok := v.(*ssa.UnOp); ok && load.Op == token.MUL {
-			v = load.X
-		}
-		alloc, ok := v.(*ssa.Alloc)
-		if !ok {
-			continue
-		}
-		for _, use := range *alloc.Referrers() {
-			if address, ok := use.(*ssa.FieldAddr); ok && fieldOf(alloc.Type(), address.Field).Name() == name {
-				var field variable
-				field.note(address, *address.Referrers())
-				for _, write := range field.writes {
-					values = append(values, origin.with(write.Val))
-				}
-			}
+		for _, write := range literalWrites(origin.Value, name) {
+			values = append(values, origin.with(write.Val))
 		}
 	}
 	return values
+}
+
+// literalWrites returns the writes to one field of a local struct, which v is or points to.
+func literalWrites(v ssa.Value, name string) []*ssa.Store {
+	if load, ok := v.(*ssa.UnOp); ok && load.Op == token.MUL {
+		v = load.X
+	}
+	alloc, ok := v.(*ssa.Alloc)
+	if !ok {
+		return nil
+	}
+	var field variable
+	for _, use := range *alloc.Referrers() {
+		if address, ok := use.(*ssa.FieldAddr); ok && fieldOf(alloc.Type(), address.Field).Name() == name {
+			field.note(address, *address.Referrers())
+		}
+	}
+	return field.writes
 }

@@ -1,10 +1,8 @@
 package codeaudit
 
 import (
-	"maps"
+	"go/types"
 	"slices"
-
-	"golang.org/x/tools/go/ssa"
 
 	"github.com/millguard/millguard/verdict"
 )
@@ -33,6 +31,7 @@ var optionChecks = map[string][]string{
 	"WithVerifier":       {signedToken, freshness},
 	"WithTimestampField": {freshness, payloadDates},
 	"WithDate":           {freshness, payloadDates},
+	"WithFreshness":      {freshness}, // New refuses it without a date, which may be an envelope's.
 	"WithType":           {messageType},
 	"WithSchema":         {schema},
 	"Irreversible":       {schema}, // It may be a codec's rules.
@@ -55,7 +54,7 @@ type guard struct {
 // readGuard reads the guards that r may be.
 func (p *program) readGuard(r ref) guard {
 	// Where a guard comes from does not make a function a wrapper.
-	defer func(opened map[*ssa.Function]bool) { p.opened = opened }(maps.Clone(p.opened))
+	defer p.quietly()()
 
 	var guards []guard
 	for _, origin := range p.objects(r) {
@@ -79,6 +78,11 @@ type options struct {
 	handlers []string
 	// types are the options of each WithType.
 	types []options
+	// payload is the Go type that an option is sure to name.
+	payload types.Type
+	// codecs are the arguments of WithCodec, and sureCodec says that there is always one.
+	codecs    []ref
+	sureCodec bool
 }
 
 // collect reads a list of options. A type's own list cannot hold further types.
@@ -98,11 +102,17 @@ func (p *program) collect(list ref, ofType bool) (o options) {
 			for _, check := range optionChecks[called.Name()] {
 				votes[check]++
 			}
+			sure := item.always && len(origins) == 1
+			if payload := p.payloadType(origin); payload != nil && sure {
+				o.payload = payload
+			}
 			switch name := called.Name(); {
+			case name == "WithCodec":
+				o.codecs, o.sureCodec = append(o.codecs, origin.with(call.Args[0])), sure
 			case name == "Irreversible":
 				o.irreversible = true
 			case name == "WithHandlerName":
-				if o.renamed = true; item.always && len(origins) == 1 {
+				if o.renamed = true; sure {
 					o.handlers = p.texts(origin.with(call.Args[0]))
 				}
 			case name == "InsecureObserve":
@@ -128,6 +138,7 @@ func (p *program) readOptions(names []string, list ref) (g guard) {
 		g.handlers = o.handlers
 	}
 	o.always = append(o.always, bounds)
+	unreadRules := p.addCodecRules(&o)
 	// A check that is given type by type is on only if no type is left without it.
 	for _, check := range []string{schema, policy} {
 		sure, possible := slices.Contains(o.always, messageType) && !o.incomplete, len(o.types) > 0
@@ -158,6 +169,9 @@ func (p *program) readOptions(names []string, list ref) (g guard) {
 		case slices.Contains(o.sometimes, check):
 			g.unknown = append(g.unknown, "its guard's "+check+" check is on only on some paths")
 		}
+	}
+	if unreadRules && !slices.Contains(o.always, schema) {
+		g.unknown = append(g.unknown, "its guard's codec may have rules that take a schema's place, and they could not be read")
 	}
 	if o.incomplete {
 		g.unknown = append(g.unknown, "some of its guard's options could not be read; they may add checks, or make checks only observe")
@@ -207,6 +221,7 @@ func eitherName(a, b []string) []string {
 func together(guards []guard) (result guard) {
 	for _, g := range guards {
 		result.names = sorted(slices.Concat(result.names, g.names))
+		result.handlers = sorted(slices.Concat(result.handlers, g.handlers))
 		result.enforced = keep(func(c string) bool { return slices.Contains(result.enforced, c) || slices.Contains(g.enforced, c) })
 		result.observing = slices.Concat(result.observing, g.observing)
 		result.irreversible = result.irreversible || g.irreversible

@@ -13,10 +13,18 @@ import (
 
 const (
 	guardPkg   = "github.com/millguard/millguard"
+	authzPkg   = guardPkg + "/authz"
+	codecPkg   = guardPkg + "/codec"
+	lambdaPkg  = guardPkg + "/lambdaguard"
 	messagePkg = "github.com/ThreeDotsLabs/watermill/message"
 	cqrsPkg    = "github.com/ThreeDotsLabs/watermill/components/cqrs"
 	replyPkg   = "github.com/ThreeDotsLabs/watermill/components/requestreply"
 )
+
+// isGuardAPI reports whether a package is one of millguard's whose functions are known by their names.
+func isGuardAPI(path string) bool {
+	return path == guardPkg || path == lambdaPkg || path == authzPkg || under(path, codecPkg)
+}
 
 // program is the loaded code in SSA form, indexed so that a value can be traced back to where it was made.
 type program struct {
@@ -25,21 +33,28 @@ type program struct {
 	funcs []*ssa.Function
 	calls []ssa.CallInstruction
 
-	static   map[*ssa.Function][]ssa.CallInstruction
-	invokes  map[string][]ssa.CallInstruction // By method name.
-	methods  map[string][]*ssa.Function       // By name.
-	closures map[*ssa.Function]*ssa.MakeClosure
-	asValue  map[*ssa.Function]bool // Functions that are passed about, and so have callers that cannot be listed.
-	fields   map[*types.Var][]*ssa.FieldAddr
-	structs  map[*types.Var][]*ssa.Alloc // By their first field.
-	globals  map[*ssa.Global][]ssa.Instruction
-	syntax   map[token.Pos]*ast.CallExpr // By either parenthesis.
+	static     map[*ssa.Function][]ssa.CallInstruction
+	invokes    map[string][]ssa.CallInstruction // By method name.
+	methods    map[string][]*ssa.Function       // By name.
+	closures   map[*ssa.Function]*ssa.MakeClosure
+	asValue    map[*ssa.Function]bool // Functions that are passed about, and so have callers that cannot be listed.
+	fields     map[*types.Var][]*ssa.FieldAddr
+	fieldReads map[*types.Var][]*ssa.Field
+	mapWrites  []*ssa.MapUpdate
+	structs    map[*types.Var][]*ssa.Alloc // By their first field.
+	globals    map[*ssa.Global][]ssa.Instruction
+	syntax     map[token.Pos]*ast.CallExpr     // By either parenthesis.
+	pairs      map[token.Pos]*ast.KeyValueExpr // By the colon.
+	container  container
 
 	frames    map[frame]*frame
 	variables map[any]variable
 	summaries map[*ssa.Function][]step
 	// opened collects the functions whose parameters were traced with no caller in mind. See expand.
 	opened map[*ssa.Function]bool
+	// forks collects the forks that traces have passed, but for those at which chosen says which way to go. See split.
+	forks  []passage
+	chosen choices
 }
 
 func newProgram(l *loaded) *program {
@@ -53,6 +68,7 @@ func newProgram(l *loaded) *program {
 		structs: map[*types.Var][]*ssa.Alloc{}, globals: map[*ssa.Global][]ssa.Instruction{},
 		syntax: map[token.Pos]*ast.CallExpr{}, frames: map[frame]*frame{}, variables: map[any]variable{},
 		summaries: map[*ssa.Function][]step{}, opened: map[*ssa.Function]bool{},
+		fieldReads: map[*types.Var][]*ssa.Field{}, pairs: map[token.Pos]*ast.KeyValueExpr{},
 	}
 	for i, pkg := range l.pkgs {
 		if built[i] == nil {
@@ -64,6 +80,8 @@ func newProgram(l *loaded) *program {
 				switch node := node.(type) {
 				case *ast.CallExpr:
 					p.syntax[node.Lparen], p.syntax[node.Rparen] = node, node
+				case *ast.KeyValueExpr:
+					p.pairs[node.Colon] = node
 				case *ast.FuncDecl:
 					if object, ok := pkg.TypesInfo.Defs[node.Name].(*types.Func); ok {
 						p.index(prog.FuncValue(object))
@@ -72,6 +90,7 @@ func newProgram(l *loaded) *program {
 			}
 		}
 	}
+	p.container = p.readContainer()
 	return p
 }
 
@@ -98,6 +117,11 @@ func (p *program) index(fn *ssa.Function) {
 			if field := fieldOf(instr.X.Type(), instr.Field); field != nil {
 				p.fields[field] = append(p.fields[field], instr)
 			}
+		case *ssa.Field:
+			field := fieldOf(instr.X.Type(), instr.Field)
+			p.fieldReads[field] = append(p.fieldReads[field], instr)
+		case *ssa.MapUpdate:
+			p.mapWrites = append(p.mapWrites, instr)
 		case *ssa.Alloc:
 			if first := fieldOf(instr.Type(), 0); first != nil {
 				p.structs[first] = append(p.structs[first], instr)
@@ -174,7 +198,7 @@ func (p *program) body(fn *ssa.Function) *ssa.Function {
 		return nil
 	}
 	object, _ := fn.Object().(*types.Func)
-	if fn.Pkg.Pkg.Path() == guardPkg || formOf(object) != noForm || isConstructor(object) {
+	if isGuardAPI(fn.Pkg.Pkg.Path()) || formOf(object) != noForm || isConstructor(object) {
 		return nil
 	}
 	return fn
@@ -222,6 +246,14 @@ func calledFunc(call *ssa.CallCommon) *types.Func {
 		return call.Method
 	}
 	return objectOf(call.StaticCallee())
+}
+
+// calledBy is calledFunc for an instruction that may not be a call.
+func calledBy(instr ssa.Instruction) *types.Func {
+	if call, ok := instr.(ssa.CallInstruction); ok {
+		return calledFunc(call.Common())
+	}
+	return nil
 }
 
 func objectOf(fn *ssa.Function) *types.Func {
@@ -302,6 +334,21 @@ func fieldOf(t types.Type, index int) *types.Var {
 		return s.Field(index).Origin()
 	}
 	return nil
+}
+
+// instantiated returns the type that a type parameter has in a frame. Any other type it returns as it is.
+func instantiated(t types.Type, in *frame) types.Type {
+	for ; in != nil && in.call != nil; in = in.up {
+		param, ok := t.(*types.TypeParam)
+		if !ok {
+			break
+		}
+		if callee := in.call.Common().StaticCallee(); callee != nil && param.Index() < min(len(callee.TypeArgs()), in.fn.TypeParams().Len()) &&
+			in.fn.TypeParams().At(param.Index()) == param {
+			t = callee.TypeArgs()[param.Index()]
+		}
+	}
+	return t
 }
 
 // sorted returns the distinct values in order.

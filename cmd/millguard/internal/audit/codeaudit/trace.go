@@ -12,7 +12,7 @@ import (
 const (
 	maxDepth   = 12   // Calls within calls.
 	maxSteps   = 5000 // Values looked at for one question.
-	maxNesting = 2    // Containers within containers.
+	maxNesting = 3    // Containers within containers.
 )
 
 // frame says that fn was entered from call, so that its parameters have that call's arguments. up is the frame of the
@@ -22,13 +22,28 @@ type frame struct {
 	call  ssa.CallInstruction
 	up    *frame
 	depth int
+	// self is the receiver of a method that another module calls. Such a frame has no call.
+	self ref
 }
 
 func (p *program) enter(fn *ssa.Function, call ssa.CallInstruction, up *frame) *frame {
-	key := frame{fn, call, up, 1}
+	key := frame{fn: fn, call: call, up: up, depth: 1}
 	if up != nil {
 		key.depth += up.depth
 	}
+	return p.intern(key)
+}
+
+// bind returns the frame of a method whose receiver is known, and whose caller is not.
+func (p *program) bind(method *ssa.Function, self ref) *frame {
+	key := frame{fn: method, self: self, depth: 1}
+	if self.in != nil {
+		key.depth += self.in.depth
+	}
+	return p.intern(key)
+}
+
+func (p *program) intern(key frame) *frame {
 	if p.frames[key] == nil {
 		p.frames[key] = &key
 	}
@@ -110,6 +125,8 @@ func (t *tracer) trace(r ref) {
 // sources takes one step back from r. complete is false if r may be something other than those.
 func (t *tracer) sources(r ref) (sources []ref, complete bool) {
 	switch v := r.Value.(type) {
+	case *supply:
+		return v.from, len(v.from) > 0
 	case *ssa.ChangeType:
 		return []ref{r.with(v.X)}, true
 	case *ssa.ChangeInterface:
@@ -130,10 +147,11 @@ func (t *tracer) sources(r ref) (sources []ref, complete bool) {
 	case *ssa.Extract:
 		return t.extracted(v, r.in)
 	case *ssa.Field:
-		return t.field(v.X.Type(), v.Field).refs(r.in)
+		return t.fieldValues(r.with(v.X), v.Field)
 	case *ssa.Index:
-		return t.members(r.with(v.X))
+		return t.member(r.with(v.X), v.Index, v)
 	case *ssa.Lookup:
+		t.pass(passage{fork: fork{member: v}, read: v})
 		return t.entries(r.with(v.X), false)
 	case *ssa.UnOp:
 		if v.Op == token.MUL {
@@ -163,7 +181,11 @@ func (t *tracer) passed(param *ssa.Parameter, in *frame) (sources []ref, complet
 	}
 	// A closure sees the parameters of the functions around it, whose frames are further up.
 	for f := in; f != nil; f = f.up {
-		if f.fn == fn {
+		if f.fn == fn && f.call == nil {
+			if param == fn.Params[0] {
+				return []ref{f.self}, true
+			}
+		} else if f.fn == fn {
 			complete = true
 			argument(f.call, f.up)
 			return sources, complete
@@ -171,6 +193,11 @@ func (t *tracer) passed(param *ssa.Parameter, in *frame) (sources []ref, complet
 	}
 	t.opened[fn] = true
 	calls, complete := t.callers(fn)
+	if given := t.container.params[param]; given != nil {
+		sources, complete = []ref{{Value: given}}, true
+	} else if b, chosen := t.pass(passage{fork: fork{fn: fn}}); chosen {
+		calls = []ssa.CallInstruction{b.call}
+	}
 	for _, call := range calls {
 		argument(call, nil)
 	}
@@ -185,7 +212,7 @@ func (t *tracer) extracted(v *ssa.Extract, in *frame) (sources []ref, complete b
 		}
 	case *ssa.Next:
 		if over, ok := tuple.Iter.(*ssa.Range); ok {
-			return t.entries(ref{over.X, in}, v.Index == 1)
+			return t.entry(ref{over.X, in}, tuple, v.Index == 1)
 		}
 		return nil, false
 	}
@@ -198,7 +225,7 @@ func (t *tracer) extracted(v *ssa.Extract, in *frame) (sources []ref, complete b
 func (t *tracer) returned(call *ssa.Call, index int, in *frame) (sources []ref, complete bool) {
 	callees := []*ssa.Function{t.body(call.Call.StaticCallee())}
 	if call.Call.IsInvoke() && formOf(call.Call.Method) == noForm && t.owns(call.Call.Method.Pkg()) {
-		callees = t.implementations(&call.Call)
+		callees = t.dispatch(&call.Call, in)
 	}
 	if len(callees) == 0 || callees[0] == nil || in != nil && in.depth >= maxDepth {
 		return nil, false
@@ -233,7 +260,7 @@ func results(fn *ssa.Function, index int, in *frame) (values []ref) {
 // owns reports whether the source of pkg is loaded.
 func (p *program) owns(pkg *types.Package) bool {
 	built := p.ssa.Package(pkg)
-	return built != nil && len(built.Func("init").Blocks) > 0 && pkg.Path() != guardPkg
+	return built != nil && len(built.Func("init").Blocks) > 0 && !isGuardAPI(pkg.Path())
 }
 
 // implementations returns the loaded methods that a call through an interface may reach.
@@ -246,6 +273,19 @@ func (p *program) implementations(call *ssa.CallCommon) (methods []*ssa.Function
 	return methods
 }
 
+// dispatch is implementations, less those that the receiver is known not to have.
+func (t *tracer) dispatch(call *ssa.CallCommon, in *frame) (methods []*ssa.Function) {
+	all := t.implementations(call)
+	for _, origin := range t.within(ref{call.Value, in}) {
+		if method := t.body(t.method(origin.Type(), call.Method.Pkg(), call.Method.Name())); method != nil {
+			methods = append(methods, method)
+		} else if !isNil(origin) {
+			return all
+		}
+	}
+	return slices.DeleteFunc(all, func(method *ssa.Function) bool { return !slices.Contains(methods, method) })
+}
+
 // within traces a container on behalf of t. Containers nest only so deep, since one may hold itself.
 func (t *tracer) within(container ref) []ref {
 	if t.nesting == maxNesting {
@@ -254,39 +294,4 @@ func (t *tracer) within(container ref) []ref {
 	inner := tracer{program: t.program, seen: map[ref]bool{}, nesting: t.nesting + 1}
 	inner.trace(container)
 	return inner.found
-}
-
-// entries returns the keys or the values of a map that is made and filled in one function.
-func (t *tracer) entries(m ref, keys bool) (sources []ref, complete bool) {
-	origins := t.within(m)
-	complete = len(origins) > 0
-	for _, origin := range origins {
-		made, ok := origin.Value.(*ssa.MakeMap)
-		if !ok {
-			complete = false
-			continue
-		}
-		for _, use := range *made.Referrers() {
-			switch use := use.(type) {
-			case *ssa.MapUpdate:
-				if keys {
-					sources = append(sources, origin.with(use.Key))
-				} else {
-					sources = append(sources, origin.with(use.Value))
-				}
-			case *ssa.Range, *ssa.Lookup:
-			default:
-				complete = false // It may be added to elsewhere.
-			}
-		}
-	}
-	return sources, complete
-}
-
-func (t *tracer) members(list ref) (sources []ref, complete bool) {
-	items, complete := t.listWith(list, t.within, map[ref]*contents{})
-	for _, item := range items {
-		sources = append(sources, item.ref)
-	}
-	return sources, complete && len(sources) > 0
 }

@@ -64,6 +64,8 @@ func (p *program) membersOf(origin ref, origins func(ref) []ref, known map[ref]*
 	switch v := origin.Value.(type) {
 	case *ssa.Const:
 		return nil, true
+	case *supply:
+		return v.members, v.members != nil && !p.container.unread
 	case *ssa.MakeSlice:
 		return nil, isZero(v.Len)
 	case *ssa.Alloc:
@@ -181,12 +183,4 @@ func (p *program) allTexts(refs []ref) (values []string) {
 		values = append(values, more...)
 	}
 	return sorted(values)
-}
-
-// argumentText returns the source of a call's argument, counted from the last.
-func (p *program) argumentText(call ssa.CallInstruction, fromEnd int) string {
-	if syntax := p.syntax[call.Common().Pos()]; syntax != nil && len(syntax.Args) >= fromEnd {
-		return types.ExprString(syntax.Args[len(syntax.Args)-fromEnd])
-	}
-	return ""
 }

@@ -56,8 +56,8 @@ func bypassed(ctx context.Context, sub message.Subscriber) {
 func consume(msg *message.Message) error { return os.Remove(string(msg.Payload)) }
 
 func withRunner(ctx context.Context, client *sqs.Client) {
-	runner := guard.Runner("jobs", consume)                          // want kind=runner topic=jobs status=guarded guard=loop hints~os.Remove
-	out, _ := client.ReceiveMessage(ctx, &sqs.ReceiveMessageInput{}) // want kind=sqs status=unknown
+	runner := guard.Runner("jobs", consume)
+	out, _ := client.ReceiveMessage(ctx, &sqs.ReceiveMessageInput{}) // want kind=sqs topic=jobs status=guarded guard=loop hints~os.Remove
 	runner.Handle(ctx, message.NewMessage("", []byte(*out.Messages[0].Body)))
 }
 

@@ -85,8 +85,11 @@ func table() {
 	for _, row := range []struct{ name, topic string }{{"x", "tx"}, {"y", "ty"}} {
 		r.AddConsumerHandler(row.name, row.topic, nil, consume) // want name=router/table topic=tx,ty status=unguarded
 	}
-	for topic, h := range map[string]message.NoPublishHandlerFunc{"m1": consume, "m2": consume} {
-		newGuard(topic).AddConsumerHandler(r, topic, nil, h) // want name=router/table#2 topic=m1,m2 status=guarded
+	for topic, h := range map[string]message.NoPublishHandlerFunc{
+		"m1": consume, // want name=router/m1 topic=m1 status=guarded
+		"m2": consume, // want name=router/m2 topic=m2 status=guarded
+	} {
+		newGuard(topic).AddConsumerHandler(r, topic, nil, h)
 	}
 }
 

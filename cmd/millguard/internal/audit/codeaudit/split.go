@@ -1,0 +1,296 @@
+package codeaudit
+
+import (
+	"go/token"
+	"go/types"
+	"maps"
+	"slices"
+
+	"golang.org/x/tools/go/ssa"
+)
+
+// fork is a point at which the trace of a handler divides. Exactly one of member, instance and fn is set. It is also
+// the key under which one of its branches is chosen.
+type fork struct {
+	// member is the index or the iterator of a loop over a collection of element.
+	member  ssa.Value
+	element types.Type
+	// instance is the first field of a struct type that is made in several places, and holds the handler.
+	instance *types.Var
+	// fn has several callers, and is given the handler.
+	fn *ssa.Function
+}
+
+// passage is a trace's way through a fork.
+type passage struct {
+	fork
+	// from is the collection or the struct.
+	from ref
+	// read is where a member is read.
+	read ssa.Instruction
+}
+
+// branch is one way on from a fork: a member with its key in a map, a struct, or a call.
+type branch struct {
+	ref
+	key  ref
+	call ssa.CallInstruction
+	// places are where it could be shown, best first.
+	places []token.Pos
+}
+
+type choices map[fork]branch
+
+// maxChoices bounds how many forks deep one call is split.
+const maxChoices = 12
+
+// pass returns the branch that is chosen at a fork. If there is none yet, it notes the fork for split.
+func (p *program) pass(at passage) (b branch, chosen bool) {
+	if b, chosen = p.chosen[at.fork]; !chosen && !slices.ContainsFunc(p.forks, func(other passage) bool { return other.fork == at.fork }) {
+		p.forks = append(p.forks, at)
+	}
+	return b, chosen
+}
+
+// quietly returns a function that forgets the forks and the parameters that were traced in the meantime.
+func (p *program) quietly() (forget func()) {
+	forks, opened := p.forks, maps.Clone(p.opened)
+	return func() { p.forks, p.opened = forks, opened }
+}
+
+// split makes a consumer of each handler that one call may be given: each member of a collection that a loop adds,
+// and each instance of a struct that holds a handler. start traces the handler, and finish does the rest.
+func (p *program) split(s site, start func() *consumer, finish func(*consumer)) (found []*consumer) {
+	defer p.quietly()()
+	defer func(before choices) { p.chosen = before }(p.chosen)
+	var unread []*consumer
+	listed := false
+	var walk func(chosen choices, pos token.Pos)
+	walk = func(chosen choices, pos token.Pos) {
+		p.chosen, p.forks = chosen, nil
+		c := start()
+		key, branches, complete := p.firstFork()
+		for i, b := range branches {
+			p.chosen = chosen
+			next := choices{key: b}
+			if maps.Copy(next, chosen); key.member != nil {
+				listed = true
+				p.chooseInstance(next, b.ref)
+			}
+			// One struct, or one caller, is only how the program is wired.
+			if place := placeOf(branches, i); place.IsValid() && (len(branches) > 1 || key.member != nil) {
+				walk(next, place)
+			} else {
+				walk(next, pos)
+			}
+		}
+		switch {
+		case len(branches) == 0:
+			if c.chosen = chosen; pos.IsValid() {
+				c.pos, c.title = pos, p.handlerTitle(c)
+			}
+			finish(c)
+			found = append(found, c)
+		case !complete:
+			rest := p.newConsumer(s, c.kind)
+			rest.unread = "it may be given more handlers than those that are listed"
+			unread = append(unread, rest)
+		}
+	}
+	// The calls that lead to the site are settled already.
+	settled := choices{}
+	for f := s.in; f != nil && f.call != nil; f = f.up {
+		settled[fork{fn: f.fn}] = branch{call: f.call}
+	}
+	walk(settled, token.NoPos)
+	// What nothing tells apart is one consumer, unless it is a handler that is listed twice.
+	alike := !slices.ContainsFunc(found, func(c *consumer) bool {
+		return !c.resembles(found[0]) || listed && len(c.lost)+len(c.delegated.lost) == 0
+	})
+	if alike && (len(found) > 1 || listed && found[0].names == nil && found[0].topics == nil) {
+		p.chosen = settled
+		c := start()
+		c.chosen = settled
+		finish(c)
+		return []*consumer{c}
+	}
+	return append(found, unread...)
+}
+
+// firstFork returns the first of the forks that were passed whose branches are known.
+func (p *program) firstFork() (key fork, branches []branch, complete bool) {
+	for _, at := range p.forks {
+		// All that a key may give is one consumer, and each call of a registration is a consumer already.
+		if _, isLookup := at.member.(*ssa.Lookup); isLookup || formOf(objectOf(at.fn)) != noForm || len(p.chosen) >= maxChoices {
+			break
+		}
+		if key, branches, complete = p.branches(at); len(branches) > 0 {
+			break
+		}
+	}
+	return key, branches, complete
+}
+
+// resembles reports whether two consumers run the same code on the same topics, as far as is known.
+func (c *consumer) resembles(other *consumer) bool {
+	sameFunc := func(a, b entry) bool { return a.fn == b.fn }
+	return slices.EqualFunc(c.entries, other.entries, sameFunc) && slices.EqualFunc(c.delegated.entries, other.delegated.entries, sameFunc) &&
+		slices.Equal(c.names, other.names) && slices.Equal(c.topics, other.topics) && slices.Equal(c.topicOrigins, other.topicOrigins) &&
+		slices.EqualFunc(slices.Concat(c.foreign, c.delegated.foreign), slices.Concat(other.foreign, other.delegated.foreign),
+			func(a, b foreignFunc) bool { return a.Func == b.Func })
+}
+
+// keepOwnerForks forgets the forks from an index on, but for those between the structs that s is in a method of. Each of
+// these that has a topic of its own is a consumer, whereas a loop over topics is one.
+func (p *program) keepOwnerForks(s site, from int) {
+	var owner fork
+	if receiver := outermost(s.Parent()).Signature.Recv(); receiver != nil {
+		owner.instance = fieldOf(receiver.Type(), 0)
+	}
+	var maker *ssa.Function
+	if b, chosen := p.chosen[owner]; chosen {
+		maker = b.Parent()
+		for f := b.in; f != nil && f.call != nil; f = f.up {
+			maker = f.call.Parent()
+		}
+	}
+	p.forks = append(p.forks[:from:from], slices.DeleteFunc(slices.Clone(p.forks[from:]), func(at passage) bool {
+		return at.fork != owner && (at.fn == nil || at.fn != maker)
+	})...)
+}
+
+// chooseInstance has the fields of a member's type read from that member, if it is one struct.
+func (p *program) chooseInstance(chosen choices, member ref) {
+	defer p.quietly()()
+	first := fieldOf(p.objects(member)[0].Type(), 0)
+	if first == nil {
+		return
+	}
+	if literals, complete := p.literals(member, first, map[ref]bool{}); complete && len(literals) == 1 {
+		chosen[fork{instance: first}] = branch{ref: literals[0]}
+	}
+}
+
+// placeOf returns the best of a branch's places that no other branch has.
+func placeOf(branches []branch, index int) token.Pos {
+	places := slices.DeleteFunc(slices.Clone(branches[index].places), func(pos token.Pos) bool { return !pos.IsValid() })
+	for _, pos := range places {
+		shared := false
+		for i, other := range branches {
+			shared = shared || i != index && slices.Contains(other.places, pos)
+		}
+		if !shared {
+			return pos
+		}
+	}
+	return append(places, token.NoPos)[0]
+}
+
+func placesOf(pos token.Pos, in *frame) []token.Pos {
+	places := []token.Pos{pos}
+	for ; in != nil && in.call != nil; in = in.up {
+		places = append(places, in.call.Pos())
+	}
+	return places
+}
+
+// branches lists the ways on from a fork or, if a struct comes out of a collection, from that fork.
+func (p *program) branches(at passage) (key fork, branches []branch, complete bool) {
+	defer p.quietly()()
+	switch _, isRange := at.member.(*ssa.Next); {
+	case at.fn != nil:
+		calls, complete := p.callers(at.fn)
+		if !complete {
+			return at.fork, nil, false
+		}
+		for _, call := range calls {
+			if outermost(call.Parent()) != at.fn {
+				branches = append(branches, branch{call: call, places: []token.Pos{call.Pos()}})
+			}
+		}
+		return at.fork, branches, true
+	case isRange:
+		branches, complete = (&tracer{program: p}).updates(at.from)
+		return at.fork, branches, complete
+	case at.member != nil:
+		items, complete := p.list(at.from)
+		for _, item := range items {
+			branches = append(branches, branch{ref: item.ref, places: placesOf(item.pos, item.in)})
+		}
+		return at.fork, branches, complete
+	}
+	p.forks = nil
+	literals, complete := p.literals(at.from, at.instance, map[ref]bool{})
+	for _, earlier := range p.forks {
+		if earlier.element != nil && fieldOf(earlier.element, 0) == at.instance {
+			if key, branches, complete := p.branches(earlier); len(branches) > 0 {
+				return key, branches, complete
+			}
+		}
+	}
+	if !complete || len(literals) == 0 {
+		literals = nil
+		for _, alloc := range p.structs[at.instance] {
+			if isLiteral(alloc) {
+				literals = append(literals, ref{Value: alloc})
+			}
+		}
+	}
+	for _, literal := range literals {
+		// A struct with no field set, as is returned beside an error, has no handler.
+		if slices.ContainsFunc(*literal.Referrers(), isFieldAddr) {
+			branches = append(branches, branch{ref: literal, places: placesOf(literal.Pos(), literal.in)})
+		}
+	}
+	return at.fork, branches, true
+}
+
+func isFieldAddr(instr ssa.Instruction) bool {
+	_, ok := instr.(*ssa.FieldAddr)
+	return ok
+}
+
+// isLiteral reports whether v is a struct that is made here, and is not a copy of another.
+func isLiteral(v ssa.Value) bool {
+	alloc, ok := v.(*ssa.Alloc)
+	return ok && !writesTo(alloc)
+}
+
+// literals returns where the structs are made that r may be or point to. first is their type's first field.
+func (p *program) literals(r ref, first *types.Var, seen map[ref]bool) (found []ref, complete bool) {
+	complete = true
+	for _, origin := range p.objects(r) {
+		if seen[origin] || !types.IsInterface(origin.Type()) && fieldOf(origin.Type(), 0) != first {
+			continue
+		}
+		seen[origin] = true
+		var copied []ref
+		all := false
+		switch v := origin.Value.(type) {
+		case *ssa.Const:
+			all = true
+		case *ssa.Alloc:
+			if all = true; isLiteral(v) {
+				found = append(found, origin)
+			}
+			for _, write := range p.local(v).writes {
+				copied = append(copied, origin.with(write.Val))
+			}
+		case *ssa.UnOp:
+			if _, byValue := v.Type().Underlying().(*types.Struct); byValue {
+				copied, all = []ref{origin.with(v.X)}, true
+			}
+		case *ssa.IndexAddr:
+			copied, all = (&tracer{program: p}).stored(origin)
+		case *ssa.FieldAddr:
+			copied, _ = (&tracer{program: p}).stored(origin)
+			all = len(copied) > 0
+		}
+		for _, source := range copied {
+			more, allMore := p.literals(source, first, seen)
+			found, all = append(found, more...), all && allMore
+		}
+		complete = complete && all
+	}
+	return found, complete
+}
