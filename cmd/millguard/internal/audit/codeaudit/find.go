@@ -10,8 +10,9 @@ import (
 // consumer is what has been worked out about one consumer.
 type consumer struct {
 	site site
-	// chosen says which of the handlers at its site it is.
+	// chosen says which of the handlers at its site it is, and member is that handler if it came out of a collection.
 	chosen choices
+	member ref
 	pos    token.Pos
 	kind   string
 	// names are the names that it may have on its router, and title is what to call it if they are not known.
@@ -62,7 +63,7 @@ func (p *program) consumers() (found []*consumer) {
 			}
 		}
 	}
-	return append(p.mergeRunners(found), p.unreadCalls()...)
+	return append(p.mergeRunners(mergeAdapters(found)), p.unreadCalls()...)
 }
 
 func passesOn(fn *ssa.Function, inner form) bool {

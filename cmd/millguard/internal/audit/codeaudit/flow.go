@@ -194,7 +194,11 @@ func (p *program) expand(s site, what, where func(site)) []site {
 // mayReach reports whether a call may be of fn. One through an interface is not if its receiver is of another type.
 func (p *program) mayReach(call ssa.CallInstruction, fn *ssa.Function) bool {
 	defer p.quietly()()
-	return !call.Common().IsInvoke() || slices.Contains((&tracer{program: p}).dispatch(call.Common(), nil), fn)
+	if !call.Common().IsInvoke() {
+		return true
+	}
+	methods, exact := (&tracer{program: p}).dispatch(call.Common(), nil)
+	return !exact || slices.Contains(methods, fn)
 }
 
 // accompanies reports whether the call extra is made whenever the call base is, unless the program gives up.

@@ -65,8 +65,8 @@ func (p *program) split(s site, start func() *consumer, finish func(*consumer)) 
 	defer func(before choices) { p.chosen = before }(p.chosen)
 	var unread []*consumer
 	listed := false
-	var walk func(chosen choices, pos token.Pos)
-	walk = func(chosen choices, pos token.Pos) {
+	var walk func(chosen choices, member ref, pos token.Pos)
+	walk = func(chosen choices, member ref, pos token.Pos) {
 		p.chosen, p.forks = chosen, nil
 		c := start()
 		key, branches, complete := p.firstFork()
@@ -74,19 +74,19 @@ func (p *program) split(s site, start func() *consumer, finish func(*consumer)) 
 			p.chosen = chosen
 			next := choices{key: b}
 			if maps.Copy(next, chosen); key.member != nil {
-				listed = true
+				listed, member = true, b.ref
 				p.chooseInstance(next, b.ref)
 			}
 			// One struct, or one caller, is only how the program is wired.
 			if place := placeOf(branches, i); place.IsValid() && (len(branches) > 1 || key.member != nil) {
-				walk(next, place)
+				walk(next, member, place)
 			} else {
-				walk(next, pos)
+				walk(next, member, pos)
 			}
 		}
 		switch {
 		case len(branches) == 0:
-			if c.chosen = chosen; pos.IsValid() {
+			if c.chosen, c.member = chosen, member; pos.IsValid() {
 				c.pos, c.title = pos, p.handlerTitle(c)
 			}
 			finish(c)
@@ -102,7 +102,7 @@ func (p *program) split(s site, start func() *consumer, finish func(*consumer)) 
 	for f := s.in; f != nil && f.call != nil; f = f.up {
 		settled[fork{fn: f.fn}] = branch{call: f.call}
 	}
-	walk(settled, token.NoPos)
+	walk(settled, ref{}, token.NoPos)
 	// What nothing tells apart is one consumer, unless it is a handler that is listed twice.
 	alike := !slices.ContainsFunc(found, func(c *consumer) bool {
 		return !c.resembles(found[0]) || listed && len(c.lost)+len(c.delegated.lost) == 0

@@ -225,7 +225,11 @@ func (t *tracer) extracted(v *ssa.Extract, in *frame) (sources []ref, complete b
 func (t *tracer) returned(call *ssa.Call, index int, in *frame) (sources []ref, complete bool) {
 	callees := []*ssa.Function{t.body(call.Call.StaticCallee())}
 	if call.Call.IsInvoke() && formOf(call.Call.Method) == noForm && t.owns(call.Call.Method.Pkg()) {
-		callees = t.dispatch(&call.Call, in)
+		callees, _ = t.dispatch(&call.Call, in)
+	} else if called := calledFunc(&call.Call); is(called, cqrsPkg, "CommandHandler.HandlerName", "EventHandler.HandlerName") {
+		if methods, exact := t.dispatch(&call.Call, in); exact {
+			callees = methods
+		}
 	}
 	if len(callees) == 0 || callees[0] == nil || in != nil && in.depth >= maxDepth {
 		return nil, false
@@ -273,17 +277,17 @@ func (p *program) implementations(call *ssa.CallCommon) (methods []*ssa.Function
 	return methods
 }
 
-// dispatch is implementations, less those that the receiver is known not to have.
-func (t *tracer) dispatch(call *ssa.CallCommon, in *frame) (methods []*ssa.Function) {
+// dispatch is implementations, less those that the receiver is known not to have. exact says that the receiver is known.
+func (t *tracer) dispatch(call *ssa.CallCommon, in *frame) (methods []*ssa.Function, exact bool) {
 	all := t.implementations(call)
 	for _, origin := range t.within(ref{call.Value, in}) {
 		if method := t.body(t.method(origin.Type(), call.Method.Pkg(), call.Method.Name())); method != nil {
 			methods = append(methods, method)
 		} else if !isNil(origin) {
-			return all
+			return all, false
 		}
 	}
-	return slices.DeleteFunc(all, func(method *ssa.Function) bool { return !slices.Contains(methods, method) })
+	return slices.DeleteFunc(all, func(method *ssa.Function) bool { return !slices.Contains(methods, method) }), true
 }
 
 // within traces a container on behalf of t. Containers nest only so deep, since one may hold itself.

@@ -87,11 +87,21 @@ func (book) HandlerName() string               { return "book" }
 func (book) NewCommand() any                   { return &book{} }
 func (book) Handle(context.Context, any) error { return exec.Command("x").Run() }
 
+type timed struct{ next cqrs.CommandHandler }
+
+func (t *timed) HandlerName() string                       { return t.next.HandlerName() }
+func (t *timed) NewCommand() any                           { return t.next.NewCommand() }
+func (t *timed) Handle(ctx context.Context, cmd any) error { return t.next.Handle(ctx, cmd) }
+
 func addProcessors(p params, events *cqrs.EventProcessor, commands *cqrs.CommandProcessor) {
 	_ = events.AddHandlers(p.Events...)
 	var all []cqrs.CommandHandler
 	for _, h := range p.Commands {
-		all = append(all, h.(cqrs.CommandHandler))
+		if plain := h.(cqrs.CommandHandler); len(os.Args) > 1 {
+			all = append(all, &timed{plain})
+		} else {
+			all = append(all, plain)
+		}
 	}
 	_ = commands.AddHandlers(all...)
 	_ = commands.AddHandlers(p.Others...) // want status=unknown unknown~could_not_be_listed

@@ -2,6 +2,7 @@ package codeaudit
 
 import (
 	"go/token"
+	"slices"
 	"strings"
 
 	"golang.org/x/tools/go/ssa"
@@ -41,4 +42,25 @@ func (t transports) repeats(c *consumer, result audit.Consumer) bool {
 		t[key] = transport
 	}
 	return t[key] != transport
+}
+
+// mergeAdapters makes one consumer of a handler that is wrapped in one of several ways before it is added.
+func mergeAdapters(consumers []*consumer) (merged []*consumer) {
+	differ := func(a, b []string) bool { return a != nil && b != nil && !slices.Equal(a, b) }
+	for _, c := range consumers {
+		i := slices.IndexFunc(merged, func(first *consumer) bool {
+			return c.member.Value != nil && first.member == c.member && first.site == c.site && first.pos == c.pos &&
+				!differ(first.names, c.names) && !differ(first.topics, c.topics) && len(first.guards)+len(c.guards) == 0
+		})
+		if i < 0 {
+			merged = append(merged, c)
+			continue
+		}
+		first := merged[i]
+		first.add(c.code)
+		first.delegated.add(c.delegated)
+		first.names, first.topics = eitherName(first.names, c.names), eitherName(first.topics, c.topics)
+		first.doubts, first.unknown = append(first.doubts, c.doubts...), append(first.unknown, c.unknown...)
+	}
+	return merged
 }
