@@ -44,23 +44,51 @@ func (t transports) repeats(c *consumer, result audit.Consumer) bool {
 	return t[key] != transport
 }
 
-// mergeAdapters makes one consumer of a handler that is wrapped in one of several ways before it is added.
-func mergeAdapters(consumers []*consumer) (merged []*consumer) {
+// isAlternativeTo reports whether two consumers are one handler that reaches one call in two ways.
+func (c *consumer) isAlternativeTo(other *consumer) bool {
+	if c.chosen == nil || c.pos != other.pos || c.site.CallInstruction != other.site.CallInstruction || len(c.guards)+len(other.guards) > 0 {
+		return false
+	}
 	differ := func(a, b []string) bool { return a != nil && b != nil && !slices.Equal(a, b) }
+	if c.site == other.site && (differ(c.names, other.names) || differ(c.topics, other.topics)) {
+		return false
+	}
+	// A member of a collection is wrapped in one of several adapters.
+	if c.site == other.site && c.member.Value != nil && c.member == other.member {
+		return true
+	}
+	// Which handler goes with which caller is not known, so each handler is listed once, and not once for each.
+	return c.routers == nil && c.pos != c.site.shown.Common().Pos() && c.runsSameCode(other)
+}
+
+func mergeAlternatives(consumers []*consumer) (merged []*consumer) {
 	for _, c := range consumers {
-		i := slices.IndexFunc(merged, func(first *consumer) bool {
-			return c.member.Value != nil && first.member == c.member && first.site == c.site && first.pos == c.pos &&
-				!differ(first.names, c.names) && !differ(first.topics, c.topics) && len(first.guards)+len(c.guards) == 0
-		})
+		i := slices.IndexFunc(merged, c.isAlternativeTo)
 		if i < 0 {
 			merged = append(merged, c)
 			continue
 		}
 		first := merged[i]
-		first.add(c.code)
-		first.delegated.add(c.delegated)
+		if !first.runsSameCode(c) {
+			first.add(c.code)
+			first.delegated.add(c.delegated)
+		}
 		first.names, first.topics = eitherName(first.names, c.names), eitherName(first.topics, c.topics)
 		first.doubts, first.unknown = append(first.doubts, c.doubts...), append(first.unknown, c.unknown...)
 	}
 	return merged
+}
+
+// resembles reports whether two consumers run the same code on the same topics, as far as is known.
+func (c *consumer) resembles(other *consumer) bool {
+	return c.runsSameCode(other) && slices.Equal(c.names, other.names) && slices.Equal(c.topics, other.topics) &&
+		slices.Equal(c.topicOrigins, other.topicOrigins)
+}
+
+// runsSameCode leaves out what follows a loop's call, which differs only by who has called the loop.
+func (c *consumer) runsSameCode(other *consumer) bool {
+	sameFunc := func(a, b entry) bool { return a.fn == b.fn }
+	return (c.messages != nil || slices.EqualFunc(c.entries, other.entries, sameFunc)) && slices.EqualFunc(c.delegated.entries, other.delegated.entries, sameFunc) &&
+		slices.EqualFunc(slices.Concat(c.foreign, c.delegated.foreign), slices.Concat(other.foreign, other.delegated.foreign),
+			func(a, b foreignFunc) bool { return a.Func == b.Func })
 }

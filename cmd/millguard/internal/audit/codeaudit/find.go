@@ -63,7 +63,7 @@ func (p *program) consumers() (found []*consumer) {
 			}
 		}
 	}
-	return append(p.mergeRunners(mergeAdapters(found)), p.unreadCalls()...)
+	return append(p.mergeRunners(mergeAlternatives(found)), p.unreadCalls()...)
 }
 
 func passesOn(fn *ssa.Function, inner form) bool {

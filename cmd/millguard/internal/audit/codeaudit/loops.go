@@ -99,15 +99,20 @@ func (p *program) delegates(c *consumer) (found code) {
 	for range maxHops {
 		t := p.follow(messages, entries, true)
 		var next code
+		p.narrowed = false
 		for _, s := range t.handoffs {
 			if s.Common().IsInvoke() && !handles.MatchString(s.Common().Method.Name()) {
 				continue
 			}
-			forget, known := p.quietly(), len(p.forks)
+			forget, known, taken := p.quietly(), len(p.forks), p.narrowed
 			if callee := p.callee(s); slices.ContainsFunc(p.forks[known:], t.isForEachMessage) {
 				forget()
 			} else {
 				next.add(callee.code)
+			}
+			// Only one of the calls tells consumers apart. Otherwise there would be one for each combination.
+			if taken {
+				forget()
 			}
 		}
 		next.entries = slices.DeleteFunc(next.entries, func(e entry) bool { return slices.Contains(entries, e) })

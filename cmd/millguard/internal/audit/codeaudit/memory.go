@@ -222,3 +222,53 @@ func literalWrites(v ssa.Value, name string) []*ssa.Store {
 	}
 	return field.writes
 }
+
+func isFieldAddr(instr ssa.Instruction) bool {
+	_, ok := instr.(*ssa.FieldAddr)
+	return ok
+}
+
+// isLiteral reports whether v is a struct that is made here, and is not a copy of another.
+func isLiteral(v ssa.Value) bool {
+	alloc, ok := v.(*ssa.Alloc)
+	return ok && !writesTo(alloc)
+}
+
+// literals returns where the structs are made that r may be or point to. first is their type's first field.
+func (p *program) literals(r ref, first *types.Var, seen map[ref]bool) (found []ref, complete bool) {
+	complete = true
+	for _, origin := range p.objects(r) {
+		if seen[origin] || !types.IsInterface(origin.Type()) && fieldOf(origin.Type(), 0) != first {
+			continue
+		}
+		seen[origin] = true
+		var copied []ref
+		all := false
+		switch v := origin.Value.(type) {
+		case *ssa.Const:
+			all = true
+		case *ssa.Alloc:
+			if all = true; isLiteral(v) {
+				found = append(found, origin)
+			}
+			for _, write := range p.local(v).writes {
+				copied = append(copied, origin.with(write.Val))
+			}
+		case *ssa.UnOp:
+			if _, byValue := v.Type().Underlying().(*types.Struct); byValue {
+				copied, all = []ref{origin.with(v.X)}, true
+			}
+		case *ssa.IndexAddr:
+			copied, all = (&tracer{program: p}).stored(origin)
+		case *ssa.FieldAddr:
+			copied, _ = (&tracer{program: p}).stored(origin)
+			all = len(copied) > 0
+		}
+		for _, source := range copied {
+			more, allMore := p.literals(source, first, seen)
+			found, all = append(found, more...), all && allMore
+		}
+		complete = complete && all
+	}
+	return found, complete
+}

@@ -55,6 +55,8 @@ type program struct {
 	// forks collects the forks that traces have passed, but for those at which chosen says which way to go. See split.
 	forks  []passage
 	chosen choices
+	// narrowed is set whenever a trace takes one of several branches.
+	narrowed bool
 }
 
 func newProgram(l *loaded) *program {

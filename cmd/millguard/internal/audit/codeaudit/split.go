@@ -37,6 +37,8 @@ type branch struct {
 	call ssa.CallInstruction
 	// places are where it could be shown, best first.
 	places []token.Pos
+	// several says that its fork has other branches.
+	several bool
 }
 
 type choices map[fork]branch
@@ -49,6 +51,7 @@ func (p *program) pass(at passage) (b branch, chosen bool) {
 	if b, chosen = p.chosen[at.fork]; !chosen && !slices.ContainsFunc(p.forks, func(other passage) bool { return other.fork == at.fork }) {
 		p.forks = append(p.forks, at)
 	}
+	p.narrowed = p.narrowed || b.several
 	return b, chosen
 }
 
@@ -71,14 +74,14 @@ func (p *program) split(s site, start func() *consumer, finish func(*consumer)) 
 		c := start()
 		key, branches, complete := p.firstFork()
 		for i, b := range branches {
-			p.chosen = chosen
+			p.chosen, b.several = chosen, len(branches) > 1
 			next := choices{key: b}
 			if maps.Copy(next, chosen); key.member != nil {
 				listed, member = true, b.ref
 				p.chooseInstance(next, b.ref)
 			}
 			// One struct, or one caller, is only how the program is wired.
-			if place := placeOf(branches, i); place.IsValid() && (len(branches) > 1 || key.member != nil) {
+			if place := placeOf(branches, i); place.IsValid() && (b.several || key.member != nil) {
 				walk(next, member, place)
 			} else {
 				walk(next, member, pos)
@@ -129,15 +132,6 @@ func (p *program) firstFork() (key fork, branches []branch, complete bool) {
 		}
 	}
 	return key, branches, complete
-}
-
-// resembles reports whether two consumers run the same code on the same topics, as far as is known.
-func (c *consumer) resembles(other *consumer) bool {
-	sameFunc := func(a, b entry) bool { return a.fn == b.fn }
-	return slices.EqualFunc(c.entries, other.entries, sameFunc) && slices.EqualFunc(c.delegated.entries, other.delegated.entries, sameFunc) &&
-		slices.Equal(c.names, other.names) && slices.Equal(c.topics, other.topics) && slices.Equal(c.topicOrigins, other.topicOrigins) &&
-		slices.EqualFunc(slices.Concat(c.foreign, c.delegated.foreign), slices.Concat(other.foreign, other.delegated.foreign),
-			func(a, b foreignFunc) bool { return a.Func == b.Func })
 }
 
 // keepOwnerForks forgets the forks from an index on, but for those between the structs that s is in a method of. Each of
@@ -243,54 +237,4 @@ func (p *program) branches(at passage) (key fork, branches []branch, complete bo
 		}
 	}
 	return at.fork, branches, true
-}
-
-func isFieldAddr(instr ssa.Instruction) bool {
-	_, ok := instr.(*ssa.FieldAddr)
-	return ok
-}
-
-// isLiteral reports whether v is a struct that is made here, and is not a copy of another.
-func isLiteral(v ssa.Value) bool {
-	alloc, ok := v.(*ssa.Alloc)
-	return ok && !writesTo(alloc)
-}
-
-// literals returns where the structs are made that r may be or point to. first is their type's first field.
-func (p *program) literals(r ref, first *types.Var, seen map[ref]bool) (found []ref, complete bool) {
-	complete = true
-	for _, origin := range p.objects(r) {
-		if seen[origin] || !types.IsInterface(origin.Type()) && fieldOf(origin.Type(), 0) != first {
-			continue
-		}
-		seen[origin] = true
-		var copied []ref
-		all := false
-		switch v := origin.Value.(type) {
-		case *ssa.Const:
-			all = true
-		case *ssa.Alloc:
-			if all = true; isLiteral(v) {
-				found = append(found, origin)
-			}
-			for _, write := range p.local(v).writes {
-				copied = append(copied, origin.with(write.Val))
-			}
-		case *ssa.UnOp:
-			if _, byValue := v.Type().Underlying().(*types.Struct); byValue {
-				copied, all = []ref{origin.with(v.X)}, true
-			}
-		case *ssa.IndexAddr:
-			copied, all = (&tracer{program: p}).stored(origin)
-		case *ssa.FieldAddr:
-			copied, _ = (&tracer{program: p}).stored(origin)
-			all = len(copied) > 0
-		}
-		for _, source := range copied {
-			more, allMore := p.literals(source, first, seen)
-			found, all = append(found, more...), all && allMore
-		}
-		complete = complete && all
-	}
-	return found, complete
 }

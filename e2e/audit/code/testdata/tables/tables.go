@@ -210,3 +210,26 @@ func onEither(b bus) {
 	b.listen("o", run)                   // want topic=o
 	bus(routerBus{}).listen("p", remove) // want topic=p kind=router
 }
+
+type settable struct{ handle, after message.NoPublishHandlerFunc }
+
+func (s *settable) then(h message.NoPublishHandlerFunc) { s.after = h }
+
+func (s *settable) set(h message.NoPublishHandlerFunc) { s.handle = h }
+
+func (s *settable) get(ch *amqp.Channel, queue string) {
+	d, _, _ := ch.Get(queue, true)
+	msg := message.NewMessage("", d.Body)
+	_ = s.handle(msg)
+	_ = s.after(msg)
+}
+
+func setLater(ch *amqp.Channel) {
+	q, r := &settable{}, &settable{}
+	q.set(remove) // want topic~q hints=deletes_files:os.Remove
+	r.set(run)    // want topic~r hints=runs_commands:exec.Command
+	q.then(func(*message.Message) error { return nil })
+	r.then(func(*message.Message) error { return nil })
+	q.get(ch, "q")
+	r.get(ch, "r")
+}
