@@ -38,6 +38,7 @@ type scenario struct {
 type programs struct{ released, current, command string }
 
 func TestReleasedAndCurrentWorkersShareAStore(t *testing.T) {
+	rig.Slow(t)
 	workspace, library := releasedWorkspace(t)
 	built := programs{
 		released: buildWorker(t, workspace, library, "released"),

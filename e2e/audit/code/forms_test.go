@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/millguard/millguard/e2e/internal/auditjson"
+	"github.com/millguard/millguard/internal/rig"
 )
 
 func run(t *testing.T, dir string, patterns ...string) *auditjson.Source {
@@ -59,6 +60,7 @@ func TestEachWayOfConsumingIsReadAsItsCommentSays(t *testing.T) {
 
 // The libraries are the real ones, in a module of their own so that millguard does not depend on them.
 func TestOtherClientsAndContainersAreReadAsTheirCommentsSay(t *testing.T) {
+	rig.Slow(t) // It fetches and compiles them.
 	t.Setenv("GOWORK", "off")
 	readAsCommentsSay(t, "testdata/libraries", "queues", "container")
 }

@@ -9,7 +9,8 @@ if rec and rec.fingerprint ~= fingerprint then
   if rec.ran == '1' or (leased(rec) and rec.wait > 0) then
     return reply(rec)
   end
-  rec, replaced = nil, rec.first_seen ~= '0' and rec.fingerprint
+  replaced = rec.first_seen ~= '0' and rec.fingerprint
+  rec = nil
 end
 rec = rec or { state = 'w', fingerprint = fingerprint, attempts = 0, first_seen = '0', wait = 0, ran = '0', release = '', outputs = '' }
 
