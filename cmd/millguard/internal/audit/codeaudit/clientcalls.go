@@ -4,6 +4,8 @@ import (
 	"go/types"
 	"slices"
 	"strings"
+
+	"golang.org/x/tools/go/ssa"
 )
 
 func clientAt(path string) *client {
@@ -104,8 +106,8 @@ func (p *program) clientConsumers(s site) (found []*consumer) {
 
 // isPlumbing reports whether a call only passes messages on, to a call that is listed itself.
 func (p *program) isPlumbing(s site, call *clientCall) bool {
-	if owner := outermost(s.Parent()).Signature.Recv(); owner != nil && formOf(methodOf(owner.Type(), nil, "Subscribe")) == subscribeForm {
-		return true // It is the inside of a Watermill subscriber.
+	if p.isInsideSubscriber(s.Parent()) {
+		return true
 	}
 	if !s.Common().IsInvoke() {
 		return false
@@ -121,6 +123,21 @@ func (p *program) isPlumbing(s site, call *clientCall) bool {
 		}
 	}
 	return false
+}
+
+// isInsideSubscriber reports whether fn is in a method of a Watermill subscriber, and its Subscribe leads there.
+func (p *program) isInsideSubscriber(fn *ssa.Function) bool {
+	owner := outermost(fn).Signature.Recv()
+	if owner == nil || formOf(methodOf(owner.Type(), nil, "Subscribe")) != subscribeForm {
+		return false
+	}
+	subscribe := p.declared(p.ssa.FuncValue(methodOf(owner.Type(), nil, "Subscribe")))
+	if subscribe == nil {
+		return false
+	}
+	s := p.newSearch()
+	s.run([]entry{{fn: subscribe}})
+	return s.frames[fn] > 0
 }
 
 // start reports whether a queue may be what calls c's handler, and marks c as unread if its payload does not tell.

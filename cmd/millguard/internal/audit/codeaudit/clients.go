@@ -116,7 +116,8 @@ func init() {
 			{names: names("Client.XReadStreams"), topics: at(argument(-1).firstHalf())},
 			{names: names("Client.XAutoClaim", "Client.XClaim"), topics: at(argument(-1).field("Stream"))},
 		},
-		unread: names("Subscribe", "PSubscribe", "SSubscribe", "BLPop", "BRPop", "BRPopLPush", "BLMove", "BLMPop", "BZPopMin", "BZPopMax", "BZMPop"),
+		unread: names("Subscribe", "PSubscribe", "SSubscribe", "BLPop", "BRPop", "BRPopLPush", "BLMove", "BLMPop", "BZPopMin", "BZPopMax", "BZMPop",
+			"LPop", "RPop", "LPopCount", "RPopCount", "RPopLPush", "LMove", "LMPop"),
 	}, {
 		kind:  "pubsub",
 		paths: names("cloud.google.com/go/pubsub", "cloud.google.com/go/pubsub/v2"),

@@ -77,6 +77,8 @@ type search struct {
 	frames  map[*ssa.Function]int
 	hints   []audit.Hint
 	unknown []string
+	// guarded, unless it is nil, has the handlers of guards. They are then read only if something other than a guard calls them.
+	guarded map[*ssa.Function]bool
 }
 
 type visit struct {
@@ -89,7 +91,16 @@ const maxFrames = 3
 
 // hints returns the effects that can be reached from entries, and the calls that could not be followed.
 func (p *program) hints(entries []entry) (hints []audit.Hint, unknown []string) {
-	s := search{program: p, seen: map[entry]bool{}, frames: map[*ssa.Function]int{}}
+	s := p.newSearch()
+	s.run(entries)
+	return s.hints, s.unknown
+}
+
+func (p *program) newSearch() *search {
+	return &search{program: p, seen: map[entry]bool{}, frames: map[*ssa.Function]int{}}
+}
+
+func (s *search) run(entries []entry) {
 	for _, e := range entries {
 		s.push(e, nil)
 	}
@@ -97,7 +108,7 @@ func (p *program) hints(entries []entry) (hints []audit.Hint, unknown []string) 
 		v := s.queue[0]
 		s.queue = s.queue[1:]
 		follows := following(v.after)
-		for _, step := range p.steps(v.fn) {
+		for _, step := range s.steps(v.fn) {
 			switch {
 			case !follows(step.instr):
 			case step.effect != "":
@@ -111,7 +122,6 @@ func (p *program) hints(entries []entry) (hints []audit.Hint, unknown []string) 
 			}
 		}
 	}
-	return s.hints, s.unknown
 }
 
 func (s *search) push(e entry, path []string) {
@@ -133,6 +143,8 @@ func (s *search) descend(fn *ssa.Function, from ssa.Instruction, v visit) {
 	in := v.in
 	if call, ok := from.(ssa.CallInstruction); ok && (call.Common().IsInvoke() || s.body(call.Common().StaticCallee()) == fn) {
 		in = s.enter(fn, call, in)
+	} else if s.guarded[fn] {
+		return
 	}
 	s.push(entry{fn: fn, in: in}, v.path)
 }
@@ -197,7 +209,7 @@ func (s *search) callValue(r ref, step step, v visit, depth int) {
 			s.push(entry{fn: s.body(fn), in: origin.in}, v.path)
 		case effectOf(objectOf(fn)) != "":
 			s.note(effectOf(objectOf(fn)), qualified(objectOf(fn)), step.instr, v)
-		case is(called, guardPkg, "Guard.Middleware") && depth > 0:
+		case is(called, guardPkg, "Guard.Middleware") && depth > 0 && s.guarded == nil:
 			s.callValue(origin.with(call.Args[len(call.Args)-1]), step, v, depth-1)
 		case fn != nil && (objectOf(fn) == nil || !s.owns(objectOf(fn).Pkg())), called != nil:
 			// It is another module's.

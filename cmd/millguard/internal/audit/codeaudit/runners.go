@@ -5,8 +5,6 @@ import (
 	"slices"
 
 	"golang.org/x/tools/go/ssa"
-
-	"github.com/millguard/millguard/cmd/millguard/internal/audit"
 )
 
 const runnerKind = "runner"
@@ -62,7 +60,9 @@ func (p *program) judgeTrail(c *consumer) {
 		c.doubts = append(c.doubts, "it calls a guard, but also uses messages outside it, at "+p.locate(nearest(t.escape)).String())
 	case unread:
 		c.doubts = append(c.doubts, "it calls a guard, but part of its handler could not be read")
-	case len(t.guards) == 0 && p.actsBeside(c, inside):
+	case p.hasBareHandler(c):
+		c.doubts = append(c.doubts, "only some of the handlers that it may have call a guard")
+	case p.actsBeside(c, slices.Concat(inside.entries, t.wrapped)):
 		c.doubts = append(c.doubts, "it calls a guard, but also does something irreversible outside it")
 	default:
 		g := either(guards)
@@ -77,13 +77,23 @@ func (p *program) judgeTrail(c *consumer) {
 	}
 }
 
-// actsBeside reports whether c has an effect that is not one of its runners' handlers.
-func (p *program) actsBeside(c, inside *consumer) bool {
-	all, _ := p.hints(c.entries)
-	guarded, _ := p.hints(inside.entries)
-	return slices.ContainsFunc(all, func(h audit.Hint) bool {
-		return !slices.ContainsFunc(guarded, func(g audit.Hint) bool { return g.Location == h.Location })
+// hasBareHandler reports whether c has several handlers to choose from, of which one reaches no guard.
+func (p *program) hasBareHandler(c *consumer) bool {
+	return len(c.entries)+len(c.foreign) > 1 && slices.ContainsFunc(c.entries, func(e entry) bool {
+		t := p.follow(nil, []entry{e}, false)
+		return e.after == nil && len(t.guards)+len(t.runners) == 0
 	})
+}
+
+// actsBeside reports whether c has an effect that it does not reach through a guard, which has one of the handlers.
+func (p *program) actsBeside(c *consumer, handlers []entry) bool {
+	s := p.newSearch()
+	s.guarded = map[*ssa.Function]bool{}
+	for _, e := range handlers {
+		s.guarded[e.fn] = true
+	}
+	s.run(c.entries)
+	return len(s.hints) > 0
 }
 
 // mergeRunners leaves out each runner that is listed as the guard of another consumer: the two are one.

@@ -21,6 +21,8 @@ type trail struct {
 	guards  []guard
 	runners []ref
 	doubts  []string
+	// wrapped are the handlers behind the guards.
+	wrapped []entry
 	// escape is the first place where a message is used outside a guard, or can be followed no further.
 	escape ssa.Instruction
 	// unsettled are judged at the end, when all that holds a message is known.
@@ -69,13 +71,17 @@ func (t *trail) carryInto(e entry, hops int) {
 }
 
 func carriesData(t types.Type) bool {
+	return !isError(t) && !isType(t, "context", "Context") && !isType(t, guardPkg, "Decision") && !isBasic(t, types.IsBoolean)
+}
+
+func isBasic(t types.Type, info types.BasicInfo) bool {
 	basic, ok := t.Underlying().(*types.Basic)
-	return !isError(t) && !isType(t, "context", "Context") && !isType(t, guardPkg, "Decision") && (!ok || basic.Info()&types.IsBoolean == 0)
+	return ok && basic.Info()&info != 0
 }
 
 // carry follows a value that holds a message, or part of one. hops counts the calls that it has been passed down.
 func (t *trail) carry(r ref, hops int) {
-	if t.seen[r] || r.Referrers() == nil || !carriesData(r.Value.Type()) {
+	if t.seen[r] || r.Referrers() == nil || !carriesData(r.Value.Type()) && !testsContent(r) {
 		return
 	}
 	t.seen[r] = true
@@ -109,6 +115,8 @@ func (t *trail) carry(r ref, hops int) {
 			}
 		case *ssa.MakeClosure:
 			t.carry(r.with(use.Fn.(*ssa.Function).FreeVars[slices.Index(use.Bindings, r.Value)]), hops)
+		case *ssa.If:
+			t.unsettled = append(t.unsettled, func() { t.judgeBranches(use, r.in) })
 		case *ssa.Return:
 			t.giveBack(use, r.in, hops)
 		case ssa.Value:
@@ -264,7 +272,7 @@ func (t *trail) openCall(s site, hops int) (guarded bool) {
 	}
 	callee := t.callee(s)
 	if t.doubts = append(t.doubts, callee.doubts...); len(callee.guards) > 0 {
-		t.guards = append(t.guards, together(callee.guards))
+		t.guards, t.wrapped = append(t.guards, together(callee.guards)), append(t.wrapped, callee.entries...)
 		return true
 	}
 	if common := s.Common(); hops >= maxDepth || len(callee.lost) > 0 && !common.IsInvoke() {
@@ -277,8 +285,12 @@ func (t *trail) openCall(s site, hops int) (guarded bool) {
 		guarded = t.foreignCall(s, f, hops) && guarded
 	}
 	for _, e := range callee.entries {
-		if hops < maxDepth {
-			t.carryInto(e, hops+1)
+		if hops >= maxDepth {
+			continue
+		}
+		t.carryInto(e, hops+1)
+		if t.seen[s.ref(s.Common().Value)] && e.fn.Signature.Recv() != nil {
+			t.carry(ref{e.fn.Params[0], e.in}, hops+1)
 		}
 	}
 	return guarded

@@ -134,7 +134,7 @@ func bypasses(ctx context.Context, nc *nats.Conn, other func([]byte)) {
 	_, _ = nc.Subscribe("decoded", func(m *nats.Msg) { check(m); _ = json.Unmarshal(m.Data, &last) }) // want status=unknown
 	_, _ = nc.Subscribe("acts", func(m *nats.Msg) { check(m); _ = exec.Command("reboot").Run() })     // want status=unknown unknown~irreversible
 	_, _ = nc.Subscribe("beside", func(m *nats.Msg) { log.Print(m.Subject) })                         // want status=unguarded
-	_, _ = nc.Subscribe("returned", func(m *nats.Msg) { // want status=unknown
+	_, _ = nc.Subscribe("returned", func(m *nats.Msg) {                                               // want status=unknown
 		data := func() []byte { return m.Data }
 		check(m)
 		other(data())
@@ -162,4 +162,96 @@ func bypasses(ctx context.Context, nc *nats.Conn, other func([]byte)) {
 		handler = func(m *nats.Msg) { other(m.Data) }
 	}
 	_, _ = nc.Subscribe("either", handler) // want status=unknown
+}
+
+type job interface{ Run() error }
+
+type save struct{ data []byte }
+
+func (s save) Run() error { return os.WriteFile("job", s.data, 0o600) }
+
+func newJob(data []byte) job { return save{data} }
+
+func wipe(*message.Message) error { return os.RemoveAll("carts") }
+
+func sideDoors(ctx context.Context, nc *nats.Conn, set func(any)) {
+	runner := guard.Runner("t", wipe) // want kind=runner status=guarded
+	check := func(m *nats.Msg) { runner.Handle(ctx, message.NewMessage("", m.Data)) }
+	_, _ = nc.Subscribe("in an interface", func(m *nats.Msg) { check(m); _ = newJob(m.Data).Run() }) // want status=unknown
+	_, _ = nc.Subscribe("a truth value", func(m *nats.Msg) { check(m); set(m.Subject == "on") })     // want status=unknown
+	_, _ = nc.Subscribe("behind a flag", func(m *nats.Msg) {                                         // want status=unknown unknown~irreversible
+		if len(os.Args) > 1 {
+			check(m)
+		} else {
+			_ = wipe(nil)
+		}
+	})
+	_, _ = nc.Subscribe("by its type", func(m *nats.Msg) { // want status=unknown unknown~outside_it
+		switch m.Header.Get("type") {
+		case "restart":
+			_ = os.WriteFile("restart", nil, 0o600)
+		default:
+			check(m)
+		}
+	})
+	handler := check
+	if len(os.Args) > 1 {
+		handler = func(*nats.Msg) { _ = os.WriteFile("restart", nil, 0o600) }
+	}
+	_, _ = nc.Subscribe("either, unread", handler) // want status=unknown unknown~only_some
+}
+
+func filters(ctx context.Context, nc *nats.Conn) {
+	runner := guard.Runner("t", wipe)
+	_, _ = nc.Subscribe("filtered", func(m *nats.Msg) { // want status=guarded
+		if m.Subject == "ping" {
+			log.Print("a ping")
+			return
+		}
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		runner.Handle(ctx, message.NewMessage("", m.Data))
+	})
+}
+
+func wrapped(ch *amqp.Channel) {
+	handle := guard.Middleware(func(msg *message.Message) ([]*message.Message, error) { return nil, wipe(msg) })
+	only, _ := ch.Consume("only", "", true, false, false, false, nil) // want status=guarded hints~os.RemoveAll
+	go func() {
+		for d := range only {
+			_, _ = handle(message.NewMessage("", d.Body))
+		}
+	}()
+}
+
+func wrappedAndBeside(ch *amqp.Channel) {
+	handle := guard.Middleware(func(*message.Message) ([]*message.Message, error) { return nil, nil })
+	beside, _ := ch.Consume("beside", "", true, false, false, false, nil) // want status=unknown unknown~irreversible
+	for d := range beside {
+		_, _ = handle(message.NewMessage("", d.Body))
+		_ = wipe(nil)
+	}
+}
+
+// bus is a Watermill subscriber that also has a consumer of its own.
+type bus struct{ ch *amqp.Channel }
+
+func (b bus) Subscribe(context.Context, string) (<-chan *message.Message, error) {
+	out := make(chan *message.Message)
+	go b.pump(out)
+	return out, nil
+}
+
+func (b bus) pump(out chan *message.Message) {
+	deliveries, _ := b.ch.Consume("any", "", true, false, false, false, nil)
+	for d := range deliveries {
+		out <- message.NewMessage("", d.Body)
+	}
+}
+
+func (b bus) Serve() {
+	deliveries, _ := b.ch.Consume("refunds", "", true, false, false, false, nil) // want status=unguarded topic=refunds
+	for d := range deliveries {
+		_ = os.Remove(string(d.Body))
+	}
 }
