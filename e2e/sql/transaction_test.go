@@ -359,3 +359,20 @@ func TestAServerThatCrashesLosesAndRepeatsNothing(t *testing.T) {
 	}))
 	rig.Equal(t, "the story", b.until(h, b.Order("a"))+"; "+b.until(h, b.Order("a"))+"; "+b.effects(), "store_unavailable done; duplicate; a 1")
 }
+
+// The cancellations sweep over a call, so that some fall inside its transaction. SQLite keeps the lock of a connection that is
+// closed with statements still prepared.
+func TestACallThatIsCancelledLeavesNoLockBehind(t *testing.T) {
+	on(t, sqlsite.OnRows, func(b *bank) {
+		store, other := rig.Must(backend.Of(b.Store)), rig.Must(backend.Of(b.url.Store(b.t)))
+		for i := range 200 {
+			began := time.Now()
+			if err := other.SetFact(b.Context(), rig.Name, "whole", fmt.Append(nil, i)); err != nil {
+				b.t.Fatalf("after %d cancelled calls: %v", i, err)
+			}
+			ctx, cancel := context.WithTimeout(b.Context(), time.Since(began)*time.Duration(i%20)/16)
+			_ = store.SetFact(ctx, rig.Name, "cut short", fmt.Append(nil, i))
+			cancel()
+		}
+	})
+}

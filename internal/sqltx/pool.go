@@ -52,6 +52,10 @@ func (c *Conn) Release(keep bool) { c.release(keep) }
 func (c *Conn) Used() time.Time { return c.used }
 
 func (c *Conn) discard() {
+	// database/sql leaves these to us, and until they are closed SQLite keeps the connection's transaction and its locks.
+	for _, stmt := range c.prepared {
+		_ = stmt.Close()
+	}
 	_ = c.Raw(func(any) error { return driver.ErrBadConn }) // That is how database/sql is told to close it.
 	_ = c.Close()
 }
