@@ -18,7 +18,7 @@ import (
 	"time"
 )
 
-// defaultSeeds take one or two minutes under the race detector.
+// defaultSeeds take half a minute, and ten times as long under the race detector.
 const defaultSeeds = 50
 
 var (
