@@ -16,10 +16,10 @@ import (
 // Pool keeps connections out of a user's pool, so that busy handlers cannot keep a lease from being renewed. None goes back,
 // since its settings may have been changed.
 type Pool struct {
-	db      *sql.DB
-	setup   []string
-	idleFor Idle
-	taken   chan struct{}
+	db     *sql.DB
+	setup  []string
+	tuning Tuning
+	taken  chan struct{}
 
 	mu     sync.Mutex
 	idle   []*Conn
@@ -28,12 +28,18 @@ type Pool struct {
 	sweeping bool
 }
 
-// Idle says after how long an idle connection is pinged before its next use, and after how long it is closed. 0 is never.
-type Idle struct{ Ping, Close time.Duration }
+// Tuning is how a pool treats its connections.
+type Tuning struct {
+	// Ping is how long one is idle before it is pinged at its next use, and Close before it is closed. 0 is never.
+	Ping, Close time.Duration
+	// InProcess says that the store's statements are short and wait for nothing. They then run to their end whatever their
+	// context does, since the goroutines that would watch it cost more than they do.
+	InProcess bool
+}
 
 // NewPool returns a pool that has no connection yet. Each runs the statements of setup first.
-func NewPool(db *sql.DB, size int, idle Idle, setup ...string) *Pool {
-	return &Pool{db: db, setup: setup, idleFor: idle, taken: make(chan struct{}, size)}
+func NewPool(db *sql.DB, size int, tuning Tuning, setup ...string) *Pool {
+	return &Pool{db: db, setup: setup, tuning: tuning, taken: make(chan struct{}, size)}
 }
 
 // Conn is a connection for one caller, until it is released.
@@ -43,6 +49,8 @@ type Conn struct {
 	// prepared is nil for a connection that is only borrowed.
 	prepared map[string]*sql.Stmt
 	used     time.Time
+	// inProcess is that of its pool.
+	inProcess bool
 }
 
 // Release ends the use of c. Unless keep is set it is closed, which rolls back whatever is open.
@@ -82,7 +90,7 @@ func (p *Pool) open(ctx context.Context) (*Conn, error) {
 			return nil, backend.ErrClosed
 		case c == nil:
 			return p.connect(ctx)
-		case p.idleFor.Ping == 0 || time.Since(c.used) < p.idleFor.Ping || c.PingContext(ctx) == nil:
+		case p.tuning.Ping == 0 || time.Since(c.used) < p.tuning.Ping || c.PingContext(ctx) == nil:
 			return c, nil
 		}
 		c.discard()
@@ -103,7 +111,7 @@ func (p *Pool) connect(ctx context.Context) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Conn{Conn: conn, prepared: map[string]*sql.Stmt{}}
+	c := &Conn{Conn: conn, prepared: map[string]*sql.Stmt{}, inProcess: p.tuning.InProcess}
 	c.release = func(keep bool) { p.put(c, keep) }
 	for _, statement := range p.setup {
 		if _, err := conn.ExecContext(ctx, statement); err != nil {
@@ -129,16 +137,16 @@ func (p *Pool) put(c *Conn, keep bool) {
 
 // sweepLater is called with the lock held. The first idle connection is the oldest.
 func (p *Pool) sweepLater() {
-	if p.idleFor.Close > 0 && len(p.idle) > 0 && !p.sweeping {
+	if p.tuning.Close > 0 && len(p.idle) > 0 && !p.sweeping {
 		p.sweeping = true
-		time.AfterFunc(p.idleFor.Close-time.Since(p.idle[0].used), p.sweep)
+		time.AfterFunc(p.tuning.Close-time.Since(p.idle[0].used), p.sweep)
 	}
 }
 
 func (p *Pool) sweep() {
 	var old []*Conn
 	p.mu.Lock()
-	for len(p.idle) > 0 && time.Since(p.idle[0].used) >= p.idleFor.Close {
+	for len(p.idle) > 0 && time.Since(p.idle[0].used) >= p.tuning.Close {
 		old, p.idle = append(old, p.idle[0]), p.idle[1:]
 	}
 	p.sweeping = false
@@ -171,18 +179,24 @@ func (p *Pool) Close() {
 // maxPrepared is the most arguments of a statement that stays prepared, which bounds how many do.
 const maxPrepared = 36
 
-func (c *Conn) statement(ctx context.Context, query string, args []any) (stmt *sql.Stmt, err error) {
-	if stmt = c.prepared[query]; stmt == nil && c.prepared != nil && len(args) > 0 && len(args) <= maxPrepared {
+// statement returns the context to run a query under, and its statement unless it is to be sent as text.
+func (c *Conn) statement(ctx context.Context, query string, args []any, prepare bool) (_ context.Context, stmt *sql.Stmt, err error) {
+	if err := ctx.Err(); err != nil {
+		return ctx, nil, err
+	} else if c.inProcess {
+		ctx = context.WithoutCancel(ctx)
+	}
+	if stmt = c.prepared[query]; stmt == nil && c.prepared != nil && prepare && len(args) <= maxPrepared {
 		if stmt, err = c.PrepareContext(ctx, query); err == nil {
 			c.prepared[query] = stmt
 		}
 	}
-	return stmt, err
+	return ctx, stmt, err
 }
 
 // Exec runs a statement of the store's own.
 func (c *Conn) Exec(ctx context.Context, query string, args ...any) error {
-	stmt, err := c.statement(ctx, query, args)
+	ctx, stmt, err := c.statement(ctx, query, args, len(args) > 0 || c.inProcess)
 	if stmt != nil {
 		_, err = stmt.ExecContext(ctx, args...)
 	} else if err == nil {
@@ -194,7 +208,7 @@ func (c *Conn) Exec(ctx context.Context, query string, args ...any) error {
 // Query is Exec for one that has rows. It scans each into the targets, and then calls visit unless that is nil.
 func (c *Conn) Query(ctx context.Context, query string, args, targets []any, visit func()) error {
 	var rows *sql.Rows
-	stmt, err := c.statement(ctx, query, args)
+	ctx, stmt, err := c.statement(ctx, query, args, len(args) > 0)
 	if stmt != nil {
 		rows, err = stmt.QueryContext(ctx, args...)
 	} else if err == nil {

@@ -50,7 +50,7 @@ func (s *store) fromDB(db *sql.DB) (connections, error) {
 	if err != nil {
 		return nil, err
 	}
-	return fromDB{db, sqltx.NewPool(db, own, sqltx.Idle{Ping: time.Second}), sqltx.NewLine(db, own)}, nil
+	return fromDB{db, sqltx.NewPool(db, own, sqltx.Tuning{Ping: time.Second}), sqltx.NewLine(db, own)}, nil
 }
 
 // loanOf reaches under database/sql, which leaves the connection alone for as long as it is held.

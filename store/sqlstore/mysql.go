@@ -33,7 +33,7 @@ func (m *mysql) open(ctx context.Context, s *store) error {
 	}
 	// The server closes a connection that is idle for its wait_timeout, and so ends the locks of a worker that freezes. A
 	// worker that is well closes it first, or the driver and the server would each log it.
-	idle := sqltx.Idle{Ping: s.timeout, Close: s.timeout}
+	idle := sqltx.Tuning{Ping: s.timeout, Close: s.timeout}
 	m.s, s.line, s.readers = s, sqltx.NewLine(s.db, own), s.newPool(own, idle, "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
 		fmt.Sprintf("SET SESSION autocommit = 1, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', completion_type = 0, time_zone = '+00:00', "+
 			"innodb_lock_wait_timeout = %d, wait_timeout = %d", seconds(s.timeout), seconds(2*s.timeout)))

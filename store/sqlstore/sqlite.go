@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -28,6 +29,8 @@ type sqlite struct {
 // The store does its own waiting, in shorter sleeps than SQLite's, and within its contexts.
 const noWaiting = "PRAGMA busy_timeout = 0"
 
+var inProcess = sqltx.Tuning{InProcess: true}
+
 func (l *sqlite) open(ctx context.Context, s *store) error {
 	if len(s.allowed) > 0 {
 		return errors.New("InsecureAllowTables is only for MySQL")
@@ -36,7 +39,7 @@ func (l *sqlite) open(ctx context.Context, s *store) error {
 		return fmt.Errorf("SetMaxOpenConns(%d) is too few: the store keeps 4 for itself, and lets only one of them write", most)
 	}
 	l.s, s.quoted, s.line = s, `main."`+s.table+`"`, make(sqltx.Line, 1)
-	s.readers, l.writer = s.newPool(2, sqltx.Idle{}, noWaiting), s.newPool(1, sqltx.Idle{}, noWaiting)
+	s.readers, l.writer = s.newPool(2, inProcess, noWaiting), s.newPool(1, inProcess, noWaiting)
 	var file string
 	if err := s.query(ctx, "SELECT file FROM pragma_database_list WHERE name = 'main'", nil, []any{&file}, nil); err != nil {
 		return fmt.Errorf("cannot query SQLite: %w", err)
@@ -46,7 +49,7 @@ func (l *sqlite) open(ctx context.Context, s *store) error {
 	if err := l.checkPragmas(ctx); err != nil {
 		return err
 	}
-	l.leases = s.newPool(1, sqltx.Idle{}, noWaiting, "ATTACH '"+strings.ReplaceAll(file, "'", "''")+"-leases' AS leases",
+	l.leases = s.newPool(1, inProcess, noWaiting, "ATTACH '"+strings.ReplaceAll(file, "'", "''")+"-leases' AS leases",
 		"PRAGMA leases.journal_mode = WAL", "PRAGMA leases.synchronous = NORMAL",
 		"CREATE TABLE IF NOT EXISTS leases.renewals_v1 (until INTEGER, lease TEXT, PRIMARY KEY (lease)) WITHOUT ROWID")
 	if !s.migrates { // Perhaps this is no store, and then it gets no second file.
@@ -151,6 +154,15 @@ var (
 	sqliteEnds = regexp.MustCompile(`(?i)(?:^|;)[\s\x{feff}]*(?:COMMIT\b|END\b|BEGIN\b|ROLLBACK(?:\s+TRANSACTION(?:\s+[^\s;]+)?)?\s*(?:;|$))`)
 )
 
+func endsOnSQLite(query string) bool {
+	// Most are one statement that starts with its verb, and the patterns take as long as SQLite does to run one.
+	verb, _, _ := strings.Cut(strings.TrimSpace(query), " ")
+	if !strings.Contains(query, ";") && slices.Contains([]string{"INSERT", "UPDATE", "DELETE", "SELECT"}, strings.ToUpper(verb)) {
+		return false
+	}
+	return sqliteEnds.MatchString(sqliteTrigger.ReplaceAllString(sqliteText.ReplaceAllString(query, " "), "CREATE"))
+}
+
 func (l *sqlite) beginHandler(ctx context.Context) (*session, error) {
 	c, err := l.s.line.Join(ctx, func(ctx context.Context) (*sqltx.Conn, error) { return l.begin(ctx, true) })
 	if err != nil {
@@ -158,9 +170,7 @@ func (l *sqlite) beginHandler(ctx context.Context) (*session, error) {
 	}
 	return &session{
 		Conn: c,
-		ends: func(query string) bool {
-			return sqliteEnds.MatchString(sqliteTrigger.ReplaceAllString(sqliteText.ReplaceAllString(query, " "), "CREATE"))
-		},
+		ends: endsOnSQLite,
 		// Some failures roll everything back, and only then can a transaction begin.
 		survives: func(ctx context.Context) bool { return c.Exec(context.WithoutCancel(ctx), "BEGIN") != nil },
 		end: func(ctx context.Context, commit bool) (err error) {

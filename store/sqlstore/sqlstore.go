@@ -144,8 +144,8 @@ func (s *store) start(ctx context.Context, opts []Option) error {
 	return err
 }
 
-func (s *store) newPool(size int, idle sqltx.Idle, setup ...string) *sqltx.Pool {
-	s.pools = append(s.pools, sqltx.NewPool(s.db, size, idle, setup...))
+func (s *store) newPool(size int, tuning sqltx.Tuning, setup ...string) *sqltx.Pool {
+	s.pools = append(s.pools, sqltx.NewPool(s.db, size, tuning, setup...))
 	return s.pools[len(s.pools)-1]
 }
 
