@@ -6,10 +6,12 @@ import (
 	"go/parser"
 	"go/token"
 	"go/types"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 
+	"golang.org/x/tools/go/packages"
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
@@ -94,7 +96,7 @@ func (p *program) protoRules(t types.Type, seen map[types.Type]bool) (answer cer
 		return no
 	}
 	seen[named] = true
-	message := describedAs(named.Obj().Name(), within(rawDescriptor(p.fset.Position(named.Obj().Pos()).Filename), fileMessages))
+	message := describedAs(named.Obj().Name(), within(rawDescriptor(p.fileOf(named.Obj())), fileMessages))
 	switch {
 	case message == nil:
 		return maybe
@@ -120,6 +122,17 @@ func (p *program) protoRules(t types.Type, seen map[types.Type]bool) (answer cer
 		}
 	}
 	return answer
+}
+
+// fileOf returns the file that declares an object. Under -trimpath, export data does not have its folder.
+func (p *program) fileOf(object types.Object) string {
+	name := p.fset.Position(object.Pos()).Filename
+	for pkg := range packages.Postorder(p.graph) {
+		if object.Pkg() != nil && pkg.PkgPath == object.Pkg().Path() {
+			return filepath.Join(pkg.Dir, filepath.Base(name))
+		}
+	}
+	return name
 }
 
 // describedAs finds the message that has a Go name, in which the names of nested messages are joined.
