@@ -126,18 +126,22 @@ func (j judge) queues(p patterns) {
 			receives[target] = true
 		}
 	}
-	attached := map[string][]audit.Attached{}
+	attached, nameless := map[string][]audit.Attached{}, map[string]bool{}
 	for _, c := range j.vhost.consumers {
 		user := text(c.Channel["user"])
+		if user == "" { // A consumer is listed before its channel's statistics have come.
+			nameless[c.Queue.Name] = true
+			continue
+		}
 		attached[c.Queue.Name] = append(attached[c.Queue.Name], audit.Attached{
 			// The client chooses its tag, so that must not make it expected.
-			Name: cmp.Or(user, "(unknown user)"), Detail: "tag " + c.Tag + ", from " + cmp.Or(text(c.Channel["peer_host"]), "an unknown host"),
+			Name: user, Detail: "tag " + c.Tag + ", from " + cmp.Or(text(c.Channel["peer_host"]), "an unknown host"),
 		})
 	}
 	rights := newRights(j.vhost, j.routes, p, j.cfg.Admins)
 	for _, c := range queues {
 		out := audit.Queue{Name: j.names[c.Name], Depth: c.Messages, Attached: attached[c.Name], AttachedUnknown: j.vhost.consumersUnknown}
-		if out.AttachedUnknown == "" && (c.Messages == nil || c.Consumers > len(out.Attached)) {
+		if out.AttachedUnknown == "" && (c.Messages == nil || nameless[c.Name] || c.Consumers > len(out.Attached)) {
 			out.AttachedUnknown = "RabbitMQ's statistics do not yet show its consumers"
 		}
 		// A queue that passes its own letters on is a stage of a retry loop, and not where letters wait.
