@@ -11,6 +11,7 @@ import (
 
 	"github.com/millguard/millguard/authz"
 	"github.com/millguard/millguard/internal/engine"
+	"github.com/millguard/millguard/internal/hidden"
 	"github.com/millguard/millguard/internal/letter"
 	"github.com/millguard/millguard/middleware"
 	"github.com/millguard/millguard/verdict"
@@ -39,7 +40,7 @@ func (c *config) stages() ([]message.HandlerMiddleware, error) {
 			c.settle.Store = c.store
 		}
 	}
-	c.settle.Claims, c.freshness.Deduplicator, c.typing.Deduplicator = engine.Unwrap(dedup), dedup, dedup
+	c.settle.Claims, c.freshness.Deduplicator, c.typing.Deduplicator = hidden.OrZero(dedup), dedup, dedup
 	c.settle.SubjectFields, c.freshness.ClockSkew, c.bounds.Verifier = c.subjectFields, c.skew(), c.token.Verifier
 	c.settle.Concurrency, c.settle.MaxInFlight, c.settle.KeepsGroups = c.concurrency, c.inFlight(), c.keepsGroups()
 	if c.dated() {
@@ -57,7 +58,7 @@ func (c *config) stages() ([]message.HandlerMiddleware, error) {
 	if err == nil && len(c.types) > 0 {
 		var types *middleware.Types
 		if types, err = c.typesStage(checks); err == nil {
-			c.settle.Types, checks = engine.Unwrap(types), []message.HandlerMiddleware{types.Middleware}
+			c.settle.Types, checks = hidden.OrZero(types), []message.HandlerMiddleware{types.Middleware}
 		}
 	}
 	if err != nil {

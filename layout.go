@@ -127,8 +127,7 @@ func (c *config) sequencedByField() bool {
 	if rules == nil || rules.Latest {
 		return false
 	}
-	return rules.KeyField != nil || rules.SeqField != nil || c.dedup.IDField != "" ||
-		slices.ContainsFunc(c.dedup.ID, func(source codec.Source) bool { return fieldOf(source) != nil })
+	return rules.KeyField != nil || rules.SeqField != nil || len(c.idFields()) > 0
 }
 
 // bind returns how to read the messages of own, to which common applies as well.

@@ -31,8 +31,8 @@ func (c *config) checkPointers(l *payload.Layout) (faults []error) {
 	for _, path := range l.Base.Subjects {
 		check("a subject", path, all...)
 	}
-	for _, source := range append(slices.Clone(c.dedup.ID), codec.Field(c.dedup.IDField)) {
-		check("the ID", fieldOf(source), all...)
+	for _, path := range c.idFields() {
+		check("the ID", path, all...)
 	}
 	check("the date", cmp.Or(fieldOf(c.freshness.Date), fieldOf(codec.Field(c.freshness.TimestampField))), all...)
 	check("the type", fieldOf(c.typing.From), &l.Base)
@@ -41,6 +41,16 @@ func (c *config) checkPointers(l *payload.Layout) (faults []error) {
 		check("the order's number", rules.SeqField, all...)
 	}
 	return faults
+}
+
+// idFields returns the fields of the payload that the ID is read from.
+func (c *config) idFields() (paths []*jsonfield.Path) {
+	for _, source := range append(slices.Clone(c.dedup.ID), codec.Field(c.dedup.IDField)) {
+		if path := fieldOf(source); path != nil {
+			paths = append(paths, path)
+		}
+	}
+	return paths
 }
 
 // fieldOf returns nil for a source that is not a field.

@@ -5,6 +5,7 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/millguard/millguard/internal/hidden"
 	"github.com/millguard/millguard/internal/locate"
 )
 
@@ -12,10 +13,10 @@ import (
 // option that it is given to reports what is wrong with it.
 type Source struct{ handle }
 
-type handle = locate.Handle
+type handle = hidden.Value[*locate.Spec]
 
 // Field is the string or the number at a JSON Pointer, such as "/order/id", in the payload as its codec gives it.
-func Field(pointer string) Source { return Source{locate.NewHandle(locate.Field(pointer))} }
+func Field(pointer string) Source { return Source{hidden.New(locate.Field(pointer))} }
 
 // Metadata is a metadata entry, or an envelope's attribute.
 func Metadata(key string) Source {
@@ -23,7 +24,7 @@ func Metadata(key string) Source {
 	if key == "" {
 		spec.Err = errors.New("the key is empty")
 	}
-	return Source{locate.NewHandle(spec)}
+	return Source{hidden.New(spec)}
 }
 
 // Func is what read returns, where "" stands for none. read gets a copy of the message whose payload has not been
@@ -33,5 +34,5 @@ func Func(read func(*message.Message) (string, error)) Source {
 	if read == nil {
 		spec.Err = errors.New("the function is nil")
 	}
-	return Source{locate.NewHandle(spec)}
+	return Source{hidden.New(spec)}
 }

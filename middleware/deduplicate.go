@@ -14,6 +14,7 @@ import (
 	"github.com/millguard/millguard/internal/backend"
 	"github.com/millguard/millguard/internal/defaults"
 	"github.com/millguard/millguard/internal/engine"
+	"github.com/millguard/millguard/internal/hidden"
 	"github.com/millguard/millguard/internal/lease"
 	"github.com/millguard/millguard/internal/order"
 	"github.com/millguard/millguard/ordering"
@@ -52,7 +53,7 @@ type DeduplicatorConfig struct {
 // it about messages that never reach it.
 type Deduplicator struct{ claims }
 
-type claims = engine.Handle[*engine.Claims]
+type claims = hidden.Value[*engine.Claims]
 
 // NewDeduplicator returns the stage.
 func NewDeduplicator(cfg DeduplicatorConfig) (*Deduplicator, error) {
@@ -84,7 +85,7 @@ func NewDeduplicator(cfg DeduplicatorConfig) (*Deduplicator, error) {
 	if err := invalid("NewDeduplicator", append(faults, err)...); err != nil {
 		return nil, err
 	}
-	return &Deduplicator{engine.Wrap(x)}, nil
+	return &Deduplicator{hidden.New(x)}, nil
 }
 
 // Middleware claims the message's ID under a lease, runs next, and records a success before it returns.
@@ -93,7 +94,7 @@ func NewDeduplicator(cfg DeduplicatorConfig) (*Deduplicator, error) {
 // never acked first. A lost lease cancels the handler's context. While the store is down the message waits here.
 // Outputs are stored with the done record and returned again until the message has been acked.
 func (x *Deduplicator) Middleware(next message.HandlerFunc) message.HandlerFunc {
-	return engine.Step(engine.Unwrap(x).Run).Middleware(next)
+	return engine.Step(hidden.OrZero(x).Run).Middleware(next)
 }
 
 // checkLimits returns the limits with their defaults, those for originators first, so that what one originator sends

@@ -9,6 +9,7 @@ import (
 	"github.com/millguard/millguard/codec"
 	"github.com/millguard/millguard/internal/defaults"
 	"github.com/millguard/millguard/internal/engine"
+	"github.com/millguard/millguard/internal/hidden"
 	"github.com/millguard/millguard/internal/letter"
 	"github.com/millguard/millguard/internal/locate"
 	"github.com/millguard/millguard/internal/wire"
@@ -41,7 +42,7 @@ type FreshnessConfig struct {
 // window runs from nbf, else from iat. With a Deduplicator it may also run from the time in a signed entry of Watermill's
 // delay component, and leaves out the time that a pause has cost.
 func Freshness(cfg FreshnessConfig) (message.HandlerMiddleware, error) {
-	f := &freshness{FreshnessConfig: cfg, claims: engine.Unwrap(cfg.Deduplicator)}
+	f := &freshness{FreshnessConfig: cfg, claims: hidden.OrZero(cfg.Deduplicator)}
 	faults := []error{defaults.Set("Window", &f.Window, wire.DefaultWindow), defaults.Set("ClockSkew", &f.ClockSkew, wire.DefaultSkew)}
 	if f.ClockSkew > wire.MaxSkew {
 		faults = append(faults, fmt.Errorf("ClockSkew must be at most %s, and is %s", wire.MaxSkew, f.ClockSkew))

@@ -8,6 +8,7 @@ import (
 
 	"github.com/millguard/millguard/deadletter"
 	"github.com/millguard/millguard/internal/engine"
+	"github.com/millguard/millguard/internal/hidden"
 	"github.com/millguard/millguard/verdict"
 )
 
@@ -85,7 +86,7 @@ func Settle(cfg SettleConfig) (message.HandlerMiddleware, error) {
 		UntrustedLetters: cfg.UntrustedLetters, UntrustedBytes: cfg.UntrustedBytes, HeldMessages: cfg.HeldMessages, HeldBytes: cfg.HeldBytes,
 		BlockedLetters: cfg.BlockedLetters, BlockedBytes: cfg.BlockedBytes,
 		LetterBudget: cfg.LetterBudget, PoisonPublisher: cfg.PoisonPublisher, PoisonTopic: cfg.PoisonTopic, InsecureDiscard: cfg.InsecureDiscard,
-		Claims: engine.Unwrap(cfg.Deduplicator), Types: engine.Unwrap(cfg.Types), InsecureObserve: cfg.InsecureObserve,
+		Claims: hidden.OrZero(cfg.Deduplicator), Types: hidden.OrZero(cfg.Types), InsecureObserve: cfg.InsecureObserve,
 		MaxAttempts: cfg.MaxAttempts, FirstBackoff: cfg.FirstBackoff, MaxBackoff: cfg.MaxBackoff, MaxRetryAge: cfg.MaxRetryAge,
 		Logger: cfg.Logger, InsecureLogErrorText: cfg.InsecureLogErrorText, Observers: cfg.Observers, Clock: cfg.Clock,
 	})

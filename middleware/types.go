@@ -11,6 +11,7 @@ import (
 	"github.com/millguard/millguard/codec"
 	"github.com/millguard/millguard/internal/decide"
 	"github.com/millguard/millguard/internal/engine"
+	"github.com/millguard/millguard/internal/hidden"
 	"github.com/millguard/millguard/internal/letter"
 	"github.com/millguard/millguard/internal/locate"
 	"github.com/millguard/millguard/internal/wire"
@@ -54,7 +55,7 @@ type Types struct {
 	rules
 }
 
-type rules = engine.Handle[letter.Rules]
+type rules = hidden.Value[letter.Rules]
 
 // NewTypes returns the stage.
 func NewTypes(cfg TypesConfig) (*Types, error) {
@@ -87,7 +88,7 @@ func NewTypes(cfg TypesConfig) (*Types, error) {
 	if t.from.Field != nil {
 		rules.TypeField = t.from.String()
 	}
-	t.rules = engine.Wrap(rules)
+	t.rules = hidden.New(rules)
 	return t, nil
 }
 
@@ -113,7 +114,7 @@ func (t *Types) Middleware(next message.HandlerFunc) message.HandlerFunc {
 		case err == nil:
 			return d.Call(d.Message.Context(), observed)
 		case unknown.Kind == decide.Ignore:
-			return engine.Unwrap(t.cfg.Deduplicator).Ignore(d, err)
+			return hidden.OrZero(t.cfg.Deduplicator).Ignore(d, err)
 		}
 		return nil, err
 	}).Middleware(next)

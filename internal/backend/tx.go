@@ -3,6 +3,7 @@ package backend
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/millguard/millguard/internal/ctxkey"
 )
@@ -23,6 +24,25 @@ var (
 	// ErrDelayed says that the handler's time ran out after a good part of it had gone on waiting for a connection.
 	ErrDelayed = errors.New("the handler ran out of time after waiting for a connection; enlarge the pool, or lower WithConcurrency")
 )
+
+// OwnConnections is how many connections a SQL store keeps for its own calls, unless it is told otherwise or the pool is small.
+const OwnConnections = 4
+
+// InLine bounds a handler's wait for a connection to half of the time that it has left, so that a long line does not leave
+// every handler too little to finish in. After that the wait ends in ErrNoConnection.
+func InLine(ctx context.Context) (context.Context, context.CancelFunc) {
+	deadline, ok := ctx.Deadline()
+	if !ok {
+		return ctx, func() {}
+	}
+	return context.WithTimeout(ctx, time.Until(deadline)/2)
+}
+
+// Delayed reports whether a wait for a connection, begun at asked, took enough of the handler's time to count as ErrDelayed.
+// A zero deadline is none.
+func Delayed(asked, deadline time.Time, waited time.Duration) bool {
+	return !deadline.IsZero() && waited > deadline.Sub(asked)/10
+}
 
 // Transactor is a Backend whose handlers can write in the transaction that records their success.
 type Transactor interface {

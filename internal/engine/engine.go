@@ -84,25 +84,6 @@ type Breaker struct {
 	Failures int
 }
 
-// Handle hides a part of the engine's configuration in an exported type that embeds it.
-type Handle[T any] struct{ part T }
-
-// Wrap returns the Handle of part.
-func Wrap[T any](part T) Handle[T] { return Handle[T]{part} }
-
-func (h Handle[T]) unwrap() T { return h.part }
-
-// Unwrap returns the part in a stage, or nothing if the stage is nil.
-func Unwrap[T, S any, P interface {
-	*S
-	unwrap() T
-}](stage P) (part T) {
-	if stage != nil {
-		part = stage.unwrap()
-	}
-	return part
-}
-
 // Engine settles one guard's deliveries. It is safe for concurrent use.
 type Engine struct {
 	Config

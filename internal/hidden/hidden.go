@@ -9,8 +9,22 @@ func New[T any](v T) Value[T] { return Value[T]{v} }
 
 func (h Value[T]) hidden() T { return h.v }
 
+// Carrier is a type that embeds a Value.
+type Carrier[T any] interface{ hidden() T }
+
 // Of returns what a public type carries.
-func Of[T any](carrier interface{ hidden() T }) T { return carrier.hidden() }
+func Of[T any](carrier Carrier[T]) T { return carrier.hidden() }
+
+// OrZero is Of for a pointer, which may be nil.
+func OrZero[T, C any, P interface {
+	*C
+	Carrier[T]
+}](carrier P) (v T) {
+	if carrier != nil {
+		v = carrier.hidden()
+	}
+	return v
+}
 
 // Issuers is what an authz.Verifier carries. It reads no file and asks no server.
 type Issuers func() map[string]IssuerKeys

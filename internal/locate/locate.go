@@ -9,6 +9,7 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/millguard/millguard/internal/hidden"
 	"github.com/millguard/millguard/internal/jsonfield"
 	"github.com/millguard/millguard/internal/wire"
 )
@@ -38,20 +39,13 @@ func (s *Spec) String() string {
 	return fmt.Sprintf("the metadata entry %q", s.Key)
 }
 
-// Handle hides a Spec in the type that embeds it.
-type Handle struct{ s *Spec }
-
-// NewHandle returns the Handle of s.
-func NewHandle(s *Spec) Handle { return Handle{s} }
-
-func (h Handle) spec() *Spec { return h.s }
-
 // Of returns the Spec of a source, and what is wrong with it.
-func Of(source interface{ spec() *Spec }) (*Spec, error) {
-	if source.spec() == nil {
+func Of(source hidden.Carrier[*Spec]) (*Spec, error) {
+	spec := hidden.Of(source)
+	if spec == nil {
 		return nil, errors.New("the source was not made by codec.Field, codec.Metadata or codec.Func")
 	}
-	return source.spec(), source.spec().Err
+	return spec, spec.Err
 }
 
 // ParseTime reads RFC 3339, also with an offset that has no colon.

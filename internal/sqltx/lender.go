@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"time"
 
 	"github.com/millguard/millguard/internal/backend"
 )
@@ -21,19 +20,14 @@ func NewLine(db *sql.DB, own int) Line {
 	return nil
 }
 
-// Join waits for a place and then calls open, for at most half of the time that ctx has left, so that a long line does not
-// leave every handler too little to finish in. After that it returns backend.ErrNoConnection. To release the connection
-// gives the place up.
+// Join waits for a place and then calls open, for as long as backend.InLine allows. After that it returns
+// backend.ErrNoConnection. To release the connection gives the place up.
 func (l Line) Join(ctx context.Context, open func(context.Context) (*Conn, error)) (*Conn, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	waiting := ctx
-	if deadline, ok := ctx.Deadline(); ok {
-		var cancel context.CancelFunc
-		waiting, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
-		defer cancel()
-	}
+	waiting, cancel := backend.InLine(ctx)
+	defer cancel()
 	c, err := l.join(waiting, open)
 	if err != nil && waiting.Err() != nil && !errors.Is(ctx.Err(), context.Canceled) {
 		return nil, backend.ErrNoConnection

@@ -233,9 +233,9 @@ func (c *Conn) Query(ctx context.Context, query string, args, targets []any, vis
 func Share(db *sql.DB, wanted int) (own int, err error) {
 	most := db.Stats().MaxOpenConnections
 	if own = wanted; own == 0 && most > 0 {
-		own = min(4, max(1, (most-1)/2))
+		own = min(backend.OwnConnections, max(1, (most-1)/2))
 	} else if own == 0 {
-		own = 4
+		own = backend.OwnConnections
 	}
 	if most > 0 && most < own+2 {
 		return 0, fmt.Errorf("SetMaxOpenConns(%d) is too few: the store keeps %d for itself, and needs 2 more beside them", most, own)

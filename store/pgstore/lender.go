@@ -17,9 +17,9 @@ import (
 // lookAgain is how often the first in line looks whether someone else has given a connection back to the user's pool.
 const lookAgain = 10 * time.Millisecond
 
-// lender is the connections from a pgx pool. It finds connections for handlers' transactions. It never takes the last one of the user's pool, or handlers that
-// query the pool in their transactions would wait for each other for ever. It goes by what the pool has free, so that
-// holds however many stores, or other users, the pool has.
+// lender is the connections from a pgx pool. For a handler's transaction it never takes the last one of the user's pool, or
+// handlers that query the pool in their transactions would wait for each other for ever. It goes by what the pool has free,
+// so that holds however many stores, or other users, the pool has.
 type lender struct {
 	// spare has one connection of the store's own, in place of that last one, and kept has those for its own calls.
 	handlers, spare, kept *pgxpool.Pool
@@ -46,7 +46,7 @@ func (s *store) fromPool(ctx context.Context, pool *pgxpool.Pool) (_ connections
 		return pgxpool.NewWithConfig(context.WithoutCancel(ctx), config)
 	}
 	l := &lender{handlers: pool, first: make(chan struct{}, 1), spareTaken: make(chan struct{}, 1), returned: make(chan struct{}, 1)}
-	if l.kept, err = side(cmp.Or(s.ownConnections, 4)); err != nil {
+	if l.kept, err = side(cmp.Or(s.ownConnections, backend.OwnConnections)); err != nil {
 		return nil, err
 	}
 	if l.spare, err = side(1); err != nil {
@@ -82,18 +82,14 @@ func (l *lender) close() {
 	l.spare.Close()
 }
 
-// borrow waits for at most half of the time that ctx has left, so that a long line does not leave every handler too
-// little to finish in. It returns backend.ErrNoConnection after that, and if the server has no room for another.
+// borrow returns backend.ErrNoConnection once it has waited as backend.InLine allows, and if the server has no room for another.
 func (l *lender) borrow(ctx context.Context) (*loan, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	waiting, asked := ctx, time.Now()
-	if deadline, ok := ctx.Deadline(); ok {
-		var cancel context.CancelFunc
-		waiting, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
-		defer cancel()
-	}
+	asked := time.Now()
+	waiting, cancel := backend.InLine(ctx)
+	defer cancel()
 	for {
 		spare, err := l.queue(waiting)
 		if err != nil {

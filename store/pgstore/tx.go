@@ -159,7 +159,7 @@ func (t *transaction) start(ctx context.Context) error {
 	conn, err := t.s.borrow(ctx)
 	if err == nil {
 		wire, t.idle, t.active = conn.PgConn(), t.s.idleBound(ctx), time.Now()
-		t.delayed = hasDeadline && conn.queued > deadline.Sub(asked)/10
+		t.delayed = backend.Delayed(asked, deadline, conn.queued)
 		// pgx closes a connection on which this fails.
 		if t.tx, err = conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: t.s.beginQuery(t.idle)}); err == nil {
 			t.conn = conn

@@ -121,7 +121,7 @@ func (t *transaction) start(ctx context.Context) {
 	var err error
 	switch t.session, err = t.s.beginHandler(ctx); {
 	case err == nil:
-		t.view, t.delayed = sqltx.NewView(t.session.Conn.Conn, t.around), !t.deadline.IsZero() && time.Since(asked) > t.deadline.Sub(asked)/10
+		t.view, t.delayed = sqltx.NewView(t.session.Conn.Conn, t.around), backend.Delayed(asked, t.deadline, time.Since(asked))
 		t.open.Store(true)
 		return
 	case errors.Is(err, backend.ErrNoConnection), t.s.faultOf(err) == crowded:

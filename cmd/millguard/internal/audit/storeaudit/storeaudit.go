@@ -84,7 +84,7 @@ func Audit(ctx context.Context, store deadletter.Store, target string) (*audit.S
 	}
 	var inboxes []string
 	for _, shelf := range guards {
-		if guard, _ := backend.GuardOf(shelf); shelf == backend.InboxShelf(guard) {
+		if guard, _ := backend.GuardOf(shelf); backend.IsInbox(shelf) {
 			inboxes = append(inboxes, guard)
 		}
 	}
