@@ -55,7 +55,8 @@ func facts(c auditjson.Consumer) map[string]string {
 }
 
 func TestEachWayOfConsumingIsReadAsItsCommentSays(t *testing.T) {
-	readAsCommentsSay(t, "testdata", "router", "doubts", "cqrs", "loops", "hints", "options", "clients", "runners", "tables", "typed")
+	readAsCommentsSay(t, "testdata", "router", "doubts", "cqrs", "loops", "hints", "options", "clients", "runners", "tables", "typed",
+		"decorated", "neighbours")
 }
 
 // The libraries are the real ones, in a module of their own so that millguard does not depend on them.

@@ -61,22 +61,63 @@ func (c *consumer) isAlternativeTo(other *consumer) bool {
 	return c.routers == nil && c.pos != c.site.shown.Common().Pos() && c.runsSameCode(other)
 }
 
-func mergeAlternatives(consumers []*consumer) (merged []*consumer) {
+// merge makes one consumer of those that are ways in which one may run. It is guarded only if all of them are.
+func merge(consumers []*consumer, areOne func(a, b *consumer) bool) (merged []*consumer) {
 	for _, c := range consumers {
-		i := slices.IndexFunc(merged, c.isAlternativeTo)
+		i := slices.IndexFunc(merged, func(other *consumer) bool { return areOne(c, other) })
 		if i < 0 {
 			merged = append(merged, c)
 			continue
 		}
 		first := merged[i]
-		if !first.runsSameCode(c) {
+		if !first.runsSameCode(c) || first.site.CallInstruction != c.site.CallInstruction {
 			first.add(c.code)
 			first.delegated.add(c.delegated)
 		}
 		first.names, first.topics = eitherName(first.names, c.names), eitherName(first.topics, c.topics)
 		first.doubts, first.unknown = append(first.doubts, c.doubts...), append(first.unknown, c.unknown...)
+		if len(first.guards) > 0 && len(c.guards) > 0 {
+			first.guards = []guard{either([]guard{together(first.guards), together(c.guards)})}
+			first.runners = append(first.runners, c.runners...)
+		} else if len(first.guards)+len(c.guards) > 0 {
+			first.guards, first.runners = nil, nil
+			first.doubts = append(first.doubts, "it is guarded with only some of the clients or handlers that it may be given")
+		}
 	}
 	return merged
+}
+
+// mergeCrossed is for calls that each read a handler which a setter has put in a field. Which handler goes with which call
+// is not known, so if only some are guarded, each call is listed once with all of them.
+func mergeCrossed(consumers []*consumer) []*consumer {
+	crossed := map[site]bool{}
+	for _, c := range consumers {
+		if c.comesFromSetter() && len(c.guards) > 0 &&
+			slices.ContainsFunc(consumers, func(other *consumer) bool { return other.site != c.site && other.pos == c.pos }) &&
+			slices.ContainsFunc(consumers, func(other *consumer) bool { return other.site == c.site && len(other.guards) == 0 }) {
+			crossed[c.site] = true
+		}
+	}
+	for _, c := range consumers {
+		if crossed[c.site] {
+			c.pos, c.title, c.chosen = c.site.shown.Common().Pos(), label(c.site.shown.Parent()), nil
+		}
+	}
+	return merge(consumers, func(a, b *consumer) bool { return crossed[a.site] && a.site == b.site && a.unread == b.unread })
+}
+
+func (c *consumer) comesFromSetter() bool {
+	for at, b := range c.chosen {
+		if at.fn == nil || !b.several || c.member.Value != nil {
+			continue
+		}
+		for instr := range instructions(at.fn) {
+			if field, ok := instr.(*ssa.FieldAddr); ok && writesTo(field) && !isLiteral(field.X) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // resembles reports whether two consumers run the same code on the same topics, as far as is known.

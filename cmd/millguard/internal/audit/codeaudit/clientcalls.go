@@ -73,12 +73,18 @@ func standsFor(fn *types.Func, pkg *types.Package, name string) bool {
 // clientConsumers returns the consumers that a call from the table starts.
 func (p *program) clientConsumers(s site) (found []*consumer) {
 	lib, call := clientCallOf(calledFunc(s.Common()))
-	if p.isPlumbing(s, call) {
+	if p.isInsideSubscriber(s.Parent()) {
 		return nil
 	}
 	all := p.register(s, registration{
 		kind: lib.kind,
 		handler: func(c *consumer, s site) {
+			// Each caller of a decorator is a consumer, whatever it passes.
+			for _, step := range s.calls() {
+				if p.isDecorator(step.Parent()) {
+					p.opened[step.Parent()] = true
+				}
+			}
 			if call.handler == nil {
 				p.followLoop(c, s, call.channel)
 				return
@@ -97,32 +103,11 @@ func (p *program) clientConsumers(s site) (found []*consumer) {
 		routes := slices.ContainsFunc(slices.Concat(c.foreign, c.delegated.foreign), func(f foreignFunc) bool {
 			return clientOf(f.Func) == lib && shortName(f.Func) == call.except
 		})
-		if !routes && (call.triggers == nil || call.triggers.start(c)) {
+		if !routes && p.takesPlace(c) && (call.triggers == nil || call.triggers.start(c)) {
 			found = append(found, c)
 		}
 	}
 	return found
-}
-
-// isPlumbing reports whether a call only passes messages on, to a call that is listed itself.
-func (p *program) isPlumbing(s site, call *clientCall) bool {
-	if p.isInsideSubscriber(s.Parent()) {
-		return true
-	}
-	if !s.Common().IsInvoke() {
-		return false
-	}
-	// The call in a decorator is traced back to this one.
-	for _, decorator := range p.implementations(s.Common()) {
-		for instr := range instructions(decorator) {
-			if inner := calledBy(instr); decorator != s.Parent() && formOf(inner) == clientForm {
-				if _, same := clientCallOf(inner); same == call {
-					return true
-				}
-			}
-		}
-	}
-	return false
 }
 
 // isInsideSubscriber reports whether fn is in a method of a Watermill subscriber, and its Subscribe leads there.

@@ -63,7 +63,9 @@ func (p *program) consumers() (found []*consumer) {
 			}
 		}
 	}
-	return append(p.mergeRunners(mergeAlternatives(found)), p.unreadCalls()...)
+	found = merge(mergeCrossed(found), (*consumer).isOtherWayOf)
+	found = merge(found, (*consumer).isAlternativeTo)
+	return append(p.mergeRunners(found), p.unreadCalls()...)
 }
 
 func passesOn(fn *ssa.Function, inner form) bool {

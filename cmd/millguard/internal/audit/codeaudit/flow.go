@@ -198,7 +198,7 @@ func (p *program) mayReach(call ssa.CallInstruction, fn *ssa.Function) bool {
 		return true
 	}
 	methods, exact := (&tracer{program: p}).dispatch(call.Common(), nil)
-	return !exact || slices.Contains(methods, fn)
+	return (!exact || slices.Contains(methods, fn)) && !p.passesBy(call, nil, fn)
 }
 
 // accompanies reports whether the call extra is made whenever the call base is, unless the program gives up.

@@ -131,7 +131,7 @@ func (p *program) attach(c *consumer, attachments []attachment) {
 			case named == no:
 			case named == maybe:
 				c.doubts = append(c.doubts, "a guard is added by name"+where+", and the names could not be compared")
-			case reaches == maybe:
+			case reaches == maybe, p.mayBeTwin(a, c):
 				c.doubts = append(c.doubts, "a guard is added"+where+", perhaps to this handler")
 			case !g.always || !p.accompanies(a.site, c.site) && !p.accompaniesCreation(a):
 				c.doubts = append(c.doubts, "a guard is added"+where+", but not on every path")
@@ -142,16 +142,20 @@ func (p *program) attach(c *consumer, attachments []attachment) {
 	}
 }
 
-func (p *program) reaches(a attachment, c *consumer) certainty {
-	subjects := c.routers
-	if a.toHandler {
-		subjects = nil
-		if c.handler != nil && len(*c.handler.Referrers()) > 0 {
-			subjects = []ref{*c.handler}
-		}
+// subjects returns what a would have to be added to, to cover c.
+func (a attachment) subjects(c *consumer) []ref {
+	if !a.toHandler {
+		return c.routers
 	}
+	if c.handler != nil && len(*c.handler.Referrers()) > 0 {
+		return []ref{*c.handler}
+	}
+	return nil
+}
+
+func (p *program) reaches(a attachment, c *consumer) certainty {
 	least, most := yes, no
-	for _, subject := range subjects {
+	for _, subject := range a.subjects(c) {
 		answer := p.same(a.target, subject)
 		least, most = min(least, answer), max(most, answer)
 	}

@@ -19,9 +19,11 @@ type clue struct {
 	lost bool
 }
 
-var receiver lead = func(_ *program, s site) []clue {
-	value, _ := arguments(s.Common())
-	return []clue{{ref: s.ref(value)}}
+var receiver lead = func(p *program, s site) (found []clue) {
+	for _, origin := range p.undecorated(s) {
+		found = append(found, clue{ref: origin})
+	}
+	return found
 }
 
 func argument(index int) lead {

@@ -238,7 +238,9 @@ func isLiteral(v ssa.Value) bool {
 func (p *program) literals(r ref, first *types.Var, seen map[ref]bool) (found []ref, complete bool) {
 	complete = true
 	for _, origin := range p.objects(r) {
-		if seen[origin] || !types.IsInterface(origin.Type()) && fieldOf(origin.Type(), 0) != first {
+		_, maker := origin.call()
+		opaque := types.IsInterface(origin.Type()) && clientOf(maker) == nil
+		if seen[origin] || !opaque && fieldOf(origin.Type(), 0) != first {
 			continue
 		}
 		seen[origin] = true

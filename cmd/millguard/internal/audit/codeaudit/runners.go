@@ -62,6 +62,8 @@ func (p *program) judgeTrail(c *consumer) {
 		c.doubts = append(c.doubts, "it calls a guard, but part of its handler could not be read")
 	case p.hasBareHandler(c):
 		c.doubts = append(c.doubts, "only some of the handlers that it may have call a guard")
+	case p.hasBareCaller(c, t):
+		c.doubts = append(c.doubts, "only some of the callers that get its messages call a guard")
 	case p.actsBeside(c, slices.Concat(inside.entries, t.wrapped)):
 		c.doubts = append(c.doubts, "it calls a guard, but also does something irreversible outside it")
 	default:
@@ -82,6 +84,15 @@ func (p *program) hasBareHandler(c *consumer) bool {
 	return len(c.entries)+len(c.foreign) > 1 && slices.ContainsFunc(c.entries, func(e entry) bool {
 		t := p.follow(nil, []entry{e}, false)
 		return e.after == nil && len(t.guards)+len(t.runners) == 0
+	})
+}
+
+// hasBareCaller reports whether c's messages are returned to a caller that takes them to no guard.
+func (p *program) hasBareCaller(c *consumer, all *trail) bool {
+	return slices.ContainsFunc(c.entries, func(e entry) bool {
+		call, ok := e.after.(*ssa.Call)
+		result := ref{call, e.in}
+		return ok && all.seen[result] && !slices.Contains(c.messages, result) && len(p.follow([]ref{result}, nil, false).gates) == 0
 	})
 }
 

@@ -223,6 +223,9 @@ func (p *program) branches(at passage) (key fork, branches []branch, complete bo
 		}
 	}
 	if !complete || len(literals) == 0 {
+		if p.isDecorator(at.from.Parent()) {
+			return at.fork, nil, false // Its callers are the consumers, and not the places where it is made.
+		}
 		literals = nil
 		for _, alloc := range p.structs[at.instance] {
 			if isLiteral(alloc) {

@@ -12,7 +12,11 @@ type trail struct {
 	*program
 	// shallow stops it after a few plain calls, and at the first call through a value or an interface.
 	shallow bool
-	seen    map[ref]bool
+	// seen are the values that hold a message, and order lists them as they were found.
+	seen  map[ref]bool
+	order []ref
+	// gates are the calls that give a message to a guard.
+	gates []ssa.Instruction
 	// handlers are the functions that get messages through a value, an interface or another module.
 	handlers map[*ssa.Function]bool
 	// handoffs are the calls through a value or an interface that get messages.
@@ -42,8 +46,14 @@ func (p *program) follow(messages []ref, handlers []entry, shallow bool) *trail 
 			t.carryInto(e, 1)
 		}
 	}
+	if shallow {
+		return t
+	}
 	for _, judge := range t.unsettled {
 		judge()
+	}
+	if len(t.gates) > 0 {
+		t.judgeChoices()
 	}
 	return t
 }
@@ -84,7 +94,7 @@ func (t *trail) carry(r ref, hops int) {
 	if t.seen[r] || r.Referrers() == nil || !carriesData(r.Value.Type()) && !testsContent(r) {
 		return
 	}
-	t.seen[r] = true
+	t.seen[r], t.order = true, append(t.order, r)
 	for _, use := range *r.Referrers() {
 		if len(t.seen) > maxSteps {
 			t.leak(use)
@@ -115,8 +125,6 @@ func (t *trail) carry(r ref, hops int) {
 			}
 		case *ssa.MakeClosure:
 			t.carry(r.with(use.Fn.(*ssa.Function).FreeVars[slices.Index(use.Bindings, r.Value)]), hops)
-		case *ssa.If:
-			t.unsettled = append(t.unsettled, func() { t.judgeBranches(use, r.in) })
 		case *ssa.Return:
 			t.giveBack(use, r.in, hops)
 		case ssa.Value:
@@ -227,7 +235,7 @@ func (t *trail) descend(s site, fn *ssa.Function, message ssa.Value, hops int) {
 // foreignCall follows a message into another module, and reports whether that is a guard's runner.
 func (t *trail) foreignCall(s site, f foreignFunc, hops int) (guarded bool) {
 	if isRunner(f.Func) && f.receiver.Value != nil {
-		t.runners = append(t.runners, f.receiver)
+		t.runners, t.gates = append(t.runners, f.receiver), append(t.gates, s.CallInstruction)
 		return true
 	}
 	if is(f.Func, "maps", "Copy") || is(f.Func, messagePkg, "Metadata.Set") {
@@ -273,7 +281,11 @@ func (t *trail) openCall(s site, hops int) (guarded bool) {
 	callee := t.callee(s)
 	if t.doubts = append(t.doubts, callee.doubts...); len(callee.guards) > 0 {
 		t.guards, t.wrapped = append(t.guards, together(callee.guards)), append(t.wrapped, callee.entries...)
+		t.gates = append(t.gates, s.CallInstruction)
 		return true
+	}
+	if len(callee.entries)+len(callee.foreign) > 1 {
+		t.unsettled = append(t.unsettled, func() { t.judgeHandlers(callee.entries) })
 	}
 	if common := s.Common(); hops >= maxDepth || len(callee.lost) > 0 && !common.IsInvoke() {
 		t.leak(s.CallInstruction)

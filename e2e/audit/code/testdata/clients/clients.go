@@ -65,13 +65,13 @@ func behindAnInterface(ctx context.Context, p poller) {
 type counting struct{ *kgo.Client }
 
 func (c counting) PollFetches(ctx context.Context) kgo.Fetches {
-	return c.Client.PollFetches(ctx) // want kind=franz-go
+	return c.Client.PollFetches(ctx)
 }
 
 func decorated(ctx context.Context, p interface {
 	PollFetches(context.Context) kgo.Fetches
 }) {
-	p.PollFetches(ctx)
+	p.PollFetches(ctx) // want kind=franz-go
 }
 
 func onNATS(m *nats.Msg) { _ = remove(m.Data) }

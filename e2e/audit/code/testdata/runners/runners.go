@@ -179,7 +179,7 @@ func sideDoors(ctx context.Context, nc *nats.Conn, set func(any)) {
 	check := func(m *nats.Msg) { runner.Handle(ctx, message.NewMessage("", m.Data)) }
 	_, _ = nc.Subscribe("in an interface", func(m *nats.Msg) { check(m); _ = newJob(m.Data).Run() }) // want status=unknown
 	_, _ = nc.Subscribe("a truth value", func(m *nats.Msg) { check(m); set(m.Subject == "on") })     // want status=unknown
-	_, _ = nc.Subscribe("behind a flag", func(m *nats.Msg) {                                         // want status=unknown unknown~irreversible
+	_, _ = nc.Subscribe("behind a flag", func(m *nats.Msg) {                                         // want status=unknown unknown~outside_it
 		if len(os.Args) > 1 {
 			check(m)
 		} else {
