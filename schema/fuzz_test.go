@@ -3,9 +3,10 @@ package schema
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"math/big"
 	"reflect"
-	"strconv"
+	"slices"
 	"strings"
 	"testing"
 
@@ -17,7 +18,7 @@ func FuzzEncodingJSONReadsWhatTheSchemaSaw(f *testing.F) {
 		`{"amount":1}`, `{"amount":1,"amount":900}`, `{"amount":1,"AMOUNT":900}`, `{"\u0061mount":1.0e1}`,
 		`{"items":[{"amount":2},{"Amount":900}]}`, `{"itemſ":[{"amount":900}]}`, `{"items":[{"amount":3,"items":[]}]}`,
 		`{"amount":1e999999999}`, `{"x":[1e-400,9007199254740993,-0,null,true]}`, `{"a":"\ud83d\ude00","A":"\ud800"}`,
-		"{\"a\":\"\xff\"}", "\ufeff{}", `{} {}`, ``,
+		"{\"a\":\"\xff\"}", "\ufeff{}", `{} {}`, ``, `{"AMOUNT-":900}`, `{"items":[{"amount":1,"i_tems":[]}]}`, `{"amount":1,"a_mount":900}`,
 	} {
 		f.Add([]byte(seed))
 	}
@@ -45,10 +46,16 @@ func FuzzEncodingJSONReadsWhatTheSchemaSaw(f *testing.F) {
 			t.Fatalf("the schema saw %#v, encoding/json %#v, %v", saw, generic, err)
 		}
 		var loose line[json.Number]
-		if err := json.Unmarshal(payload, &loose); err != nil || decodeErr != nil {
-			t.Fatalf("a valid payload does not decode: %v, %v", err, decodeErr)
+		if err := json.Unmarshal(payload, &loose); err != nil {
+			t.Fatalf("encoding/json cannot read a valid payload: %v", err)
 		}
-		compareLines(t, saw, loose, strict)
+		compareLine(t, saw, loose)
+		switch misspelt := misspellsAField(saw); {
+		case misspelt && verdict.ReasonOf(decodeErr) != verdict.Ambiguous, !misspelt && decodeErr != nil:
+			t.Fatalf("Decode: %v, where a field is misspelt: %t", decodeErr, misspelt)
+		case !misspelt:
+			compareLine(t, saw, strict)
+		}
 	})
 }
 
@@ -57,19 +64,37 @@ type line[N any] struct {
 	Items  []line[N] `json:"items"`
 }
 
-func compareLines(t *testing.T, saw any, loose line[json.Number], strict line[int]) {
+func compareLine[N any](t *testing.T, saw any, got line[N]) {
 	object := saw.(map[string]any)
 	amount, _ := object["amount"].(json.Number)
-	exact, ok := new(big.Rat).SetString(string(amount))
-	if !ok {
-		exact = new(big.Rat)
-	}
 	items, _ := object["items"].([]any)
-	if loose.Amount != amount || exact.RatString() != strconv.Itoa(strict.Amount) ||
-		len(loose.Items) != len(items) || len(strict.Items) != len(items) {
-		t.Fatalf("the schema saw %v, encoding/json %v, Decode %v", saw, loose, strict)
+	if exactly(string(amount)) != exactly(fmt.Sprint(got.Amount)) || len(got.Items) != len(items) {
+		t.Fatalf("the schema saw %v, and the %T is %v", saw, got, got)
 	}
 	for i, item := range items {
-		compareLines(t, item, loose.Items[i], strict.Items[i])
+		compareLine(t, item, got.Items[i])
 	}
+}
+
+// exactly spells a number in one way. One that is absent is 0.
+func exactly(number string) string {
+	if exact, ok := new(big.Rat).SetString(number); ok {
+		return exact.RatString()
+	}
+	return "0"
+}
+
+// misspellsAField reports whether a line lacks a field, and has a member that is named like it but for case, _ and -. The
+// schema takes that for an unknown member, and Decode refuses it.
+func misspellsAField(saw any) bool {
+	object := saw.(map[string]any)
+	for _, field := range []string{"amount", "items"} {
+		for name := range object {
+			if _, has := object[field]; !has && strings.EqualFold(strings.NewReplacer("_", "", "-", "").Replace(name), field) {
+				return true
+			}
+		}
+	}
+	items, _ := object["items"].([]any)
+	return slices.ContainsFunc(items, misspellsAField)
 }
