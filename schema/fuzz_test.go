@@ -3,10 +3,10 @@ package schema
 import (
 	"bytes"
 	"encoding/json"
-	"fmt"
 	"math/big"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -49,12 +49,12 @@ func FuzzEncodingJSONReadsWhatTheSchemaSaw(f *testing.F) {
 		if err := json.Unmarshal(payload, &loose); err != nil {
 			t.Fatalf("encoding/json cannot read a valid payload: %v", err)
 		}
-		compareLine(t, saw, loose)
+		compareLine(t, saw, loose, func(seen, got json.Number) bool { return seen == got })
 		switch misspelt := misspellsAField(saw); {
 		case misspelt && verdict.ReasonOf(decodeErr) != verdict.Ambiguous, !misspelt && decodeErr != nil:
 			t.Fatalf("Decode: %v, where a field is misspelt: %t", decodeErr, misspelt)
 		case !misspelt:
-			compareLine(t, saw, strict)
+			compareLine(t, saw, strict, hasValue)
 		}
 	})
 }
@@ -64,24 +64,25 @@ type line[N any] struct {
 	Items  []line[N] `json:"items"`
 }
 
-func compareLine[N any](t *testing.T, saw any, got line[N]) {
+func compareLine[N any](t *testing.T, saw any, got line[N], same func(seen json.Number, got N) bool) {
 	object := saw.(map[string]any)
 	amount, _ := object["amount"].(json.Number)
 	items, _ := object["items"].([]any)
-	if exactly(string(amount)) != exactly(fmt.Sprint(got.Amount)) || len(got.Items) != len(items) {
+	if !same(amount, got.Amount) || len(got.Items) != len(items) {
 		t.Fatalf("the schema saw %v, and the %T is %v", saw, got, got)
 	}
 	for i, item := range items {
-		compareLine(t, item, got.Items[i])
+		compareLine(t, item, got.Items[i], same)
 	}
 }
 
-// exactly spells a number in one way. One that is absent is 0.
-func exactly(number string) string {
-	if exact, ok := new(big.Rat).SetString(number); ok {
-		return exact.RatString()
+// hasValue takes a number that is absent for 0.
+func hasValue(seen json.Number, got int) bool {
+	exact, ok := new(big.Rat).SetString(string(seen))
+	if !ok {
+		exact = new(big.Rat)
 	}
-	return "0"
+	return exact.RatString() == strconv.Itoa(got)
 }
 
 // misspellsAField reports whether a line lacks a field, and has a member that is named like it but for case, _ and -. The
